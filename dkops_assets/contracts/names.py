@@ -18,18 +18,21 @@ def remove_accents(text: str) -> str:
 
 
 def simplify_name(name: str) -> str:
-    """Return a name without case, accents, spaces and punctuation, as files' columns are matched.
+    """Return a name without case, accents, spaces and punctuation: `Order ID` gives `orderid`.
 
-    A name that is all punctuation is only trimmed.
+    A file's column is matched with a declared one by this form. A name that is all punctuation is
+    only trimmed.
     """
     letters_and_digits = "".join(filter(str.isalnum, remove_accents(name).lower()))
     return letters_and_digits or name.strip()
 
 
 def extract_signs(name: str) -> tuple[str, str]:
-    """Return the meaningful punctuation before a name, and after it.
+    """Return the signs (`+`, `-`, `%`, `#`) at the start of a name, and those at its end.
 
-    That tells `+1` from `-1` and `Margin %` from `Margin`, which otherwise match as one column.
+    `+1` gives `("+", "")`, and `Margin %` gives `("", "%")`. A leading `_` counts as a sign too.
+    `simplify_name` drops all of these, so callers also compare the signs, to keep `Margin %` and
+    `Margin` apart.
     """
     leading = re.match(r"[\W_]*", name)
     trailing_reversed = re.match(r"[\W_]*", name[::-1])
@@ -53,6 +56,7 @@ def find_domain_name(name: str, domains: Collection[str]) -> str | None:
 
 def snake_case(name: str) -> str:
     """Return a name in lower-case words joined by underscores: `OrderDate` becomes `order_date`."""
+    # Put "_" before each capital that follows a small letter or a digit.
     spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", remove_accents(name))
     return re.sub(r"[\W_]+", "_", spaced).strip("_").lower()
 

@@ -10,10 +10,12 @@ from dataclasses import dataclass, field
 
 from dkops_assets.errors import did_you_mean
 
+# Matches `${TOKEN}`, `{path.lake}` (a kind and a name), `{env}` and `{env_short}`.
 _PLACEHOLDER = re.compile(
     r"\$\{(?P<variable>\w+)\}|\{(?P<kind>[a-z]+)\.(?P<name>[\w-]+)\}|\{(?P<env>env|env_short)\}"
 )
 _SECRET_KEY = re.compile(r"secret|password|token|key|sas|jaas|credential", re.IGNORECASE)
+# Matches a credential among a URL's parameters, such as `sig=abc` in `?sv=1&sig=abc`.
 _SECRET_IN_URL = re.compile(r"(?i)(?<=[;?&])(token|sig|password)=[^;&\s'\"]+")
 _SHORTEST_SECRET = 4  # hiding "1" or "dev" everywhere would garble messages and protect nothing
 
@@ -79,7 +81,11 @@ class Placeholders:
         return self.catalogs.get(name, name)
 
     def _look_up(self, placeholder: re.Match[str], lenient: bool) -> str:
-        """Return the text that replaces one placeholder, or raise ValueError if it has no value."""
+        """Return the text that replaces one placeholder, or raise ValueError if it has no value.
+
+        With `lenient`, a `${VARIABLE}` or an unknown path is returned as it is written. Otherwise a
+        variable's value is also recorded as a secret, which messages show as `${VARIABLE}`.
+        """
         kind = placeholder["kind"]
         name = placeholder["name"]
         variable = placeholder["variable"]

@@ -68,7 +68,11 @@ class Settings:
 
     @property
     def home(self) -> Path:
-        """The folder for this machine's own files: run history and the warm engine's address."""
+        """The folder for files that belong to this machine, and not to the lake.
+
+        It holds the run history, and the address of the Spark that is kept running between
+        commands.
+        """
         return self.root / ".dkops"
 
     def path(self, name: str) -> str:
@@ -175,9 +179,11 @@ def _find_project_file(root: Path) -> Path:
 def _load_project_file(
     loader: Loader, file: Path, requested_env: str | None
 ) -> tuple[ProjectFile, str | None]:
-    """Return the valid part of the project file, and the environment to look for in it.
+    """Return the valid part of the project file, and the name of the environment to look for.
 
-    If a mistake hides the environments, none is looked for, which would only add a second error.
+    The name is `requested_env`, or what that stands for in DKOps' `config.json`. It is None if a
+    mistake in the file hides the environments: "there is no such environment" would then be a
+    second, misleading error.
     """
     document = loader.read(file) if file.is_file() else {}
     if document is None:
@@ -225,7 +231,11 @@ def _choose_environment(
 def _resolve_catalogs_and_paths(
     loader: Loader, placeholders: Placeholders, environment: Environment, file: Path
 ) -> None:
-    """Store an environment's catalogs and paths in `placeholders`, with their own ones filled."""
+    """Store an environment's catalogs and paths in `placeholders`, for contracts to refer to.
+
+    These values may hold placeholders themselves, as `{path.lake}/_ops` does. So each path is
+    filled after the paths that it refers to, and is then made absolute.
+    """
 
     def fill_or_report(field: str, text: str) -> str:
         """Return the text with placeholders filled, or report the one that has no value."""

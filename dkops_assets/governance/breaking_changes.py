@@ -71,7 +71,10 @@ def _describe_column_changes(old_column: Column, entity: Entity) -> Iterator[str
 
 
 def _describe_tightening(key: Key, old_review: Review, review: Review) -> str | None:
-    """Return words for how a table's class became stricter, or None if it is not known to have."""
+    """Return words for how a table's classification became stricter between the two reviews.
+
+    Return None if it did not, or if a broken policy or an unknown class prevents the comparison.
+    """
     if old_review.unreadable.is_policy_broken or review.unreadable.is_policy_broken:
         return None
     old_class = old_review.classification[key]
@@ -84,7 +87,11 @@ def _describe_tightening(key: Key, old_review: Review, review: Review) -> str | 
 
 
 def _may_read(reading: Reading, column: Column, old: Entity, review: Review) -> bool:
-    """Tell whether one of today's readers uses a column of the old table, or may do so."""
+    """Tell whether one of today's readers uses a column of the old table, or may do so.
+
+    `reading` is the reader's edge to the table, and `old` the table as it was at the git ref. A
+    reader whose columns are unknown, such as a Python flow that lists none, may use any.
+    """
     lineage = None
     if isinstance(reading.reader, Entity):
         # The reader is traced over the old table, in which a dropped column still resolves.

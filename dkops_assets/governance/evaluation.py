@@ -24,7 +24,10 @@ from dkops_assets.graph.project import Project
 
 
 def current_report(project: Project) -> Report:
-    """Return today's report, which is cached. On a new day a waiver may end, so it is made anew."""
+    """Return the project's report for today, which every write consults.
+
+    The report is cached for each project and day, since a waiver may end overnight.
+    """
     return _evaluate_cached(project, _get_today(project))
 
 
@@ -174,7 +177,11 @@ def _judge_breaches(review: Review) -> Iterator[tuple[Breach, str, Severity]]:
 def _apply_waiver(
     review: Review, breach: Breach, rule: str, severity: Severity
 ) -> Iterator[tuple[Breach, str, Severity]]:
-    """Yield a breach unless a waiver excuses it. Shortly before the waiver ends, it warns."""
+    """Yield a breach with its rule and severity, or nothing if a waiver excuses the breach.
+
+    In a waiver's last days the breach is yielded as a warning. Once the waiver has ended, the
+    breach has its full severity again. In both cases the message gains the waiver's end date.
+    """
     key = get_subject_key(breach.subject)
     waiver = review.waivers.get_latest(rule, key)
     if not waiver:

@@ -77,7 +77,12 @@ def load_project_at(project: Project, ref: str, folder: Path) -> Iterator[Past]:
 
 
 def _relocate_path(mirror: Path, repository: Path, path: Path) -> Path:
-    """Return where a path is read: in the mirror if it lies in the repository, else in place."""
+    """Return where a path is read: in the mirror if it lies in the repository, else in place.
+
+    With the mirror `/tmp/m`, `/repo/sales` is read at `/tmp/m/repo/sales`. A path that already
+    starts with the mirror is first turned back into the real one, since a relative path in a
+    mirrored contract may lead out of the repository.
+    """
     if path.is_relative_to(mirror):
         path = Path(mirror.anchor) / path.relative_to(mirror)
     real_path = path.resolve()
@@ -157,7 +162,11 @@ def _extract_contracts(tar_stream: IO[bytes], target: Path) -> None:
 
 
 def _may_be_contract(path: Path) -> bool:
-    """Tell whether a file may be a contract or a query, and is no sample delivery in JSON."""
+    """Tell whether a file of the commit may be a contract or a query, and so must be extracted.
+
+    A JSON file under a `landing` folder is taken for data, unless its path also has a folder of
+    contracts, such as `tables`.
+    """
     suffix = path.suffix.lower()
     is_delivery = "landing" in path.parts and set(CONTRACT_FOLDERS).isdisjoint(path.parts)
     if is_delivery and suffix == ".json":

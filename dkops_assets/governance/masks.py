@@ -47,9 +47,11 @@ class MaskFlow:
         self._masked_by_table: dict[Key, MaskedByColumn] = {}
 
     def find_masked_values(self, key: Key) -> MaskedByColumn:
-        """Return a table's masked columns, and its other columns that show masked values.
+        """Return a table's masked columns, and its unmasked columns that show masked values.
 
-        If the table has a waiver, the other columns are left out, and so are not followed further.
+        If the policy waives `mask_inherited` for the table, its unmasked copies are left out, so
+        the tables downstream are not blamed for them either. An unknown table gives an empty
+        result.
         """
         entity = self._review.graph.known.get(key)
         if not entity:
@@ -89,6 +91,7 @@ class MaskFlow:
             for key, column in sorted(origin.shown):
                 values = self.find_masked_values(key).get(column.lower())
                 # A field that is taken out of a raw record is most likely not the masked one.
+                # `origin.plain` means that the column is copied whole, and at most renamed.
                 if values and (origin.plain or not values.is_in_record):
                     copies[name] = replace(values, is_presumed=False)
         if entity.kind.promotion or not _takes_undeclared_columns(entity):
@@ -107,7 +110,11 @@ def list_raw_columns(entity: Entity) -> list[str]:
 
 
 def _find_own_masks(entity: Entity) -> MaskedByColumn:
-    """Return the columns that a table's contract masks, and its raw columns if there are any."""
+    """Return the columns that a table's contract masks, together with the table's raw columns.
+
+    A raw column holds the masked values inside whole records, so it is attributed to the first
+    masked column. A table without masks gives an empty result.
+    """
     masked = {
         column.name.lower(): MaskedValues(f"{entity.name}.{column.name}", column.mask)
         for column in entity.table.columns
@@ -121,7 +128,11 @@ def _find_own_masks(entity: Entity) -> MaskedByColumn:
 
 
 def _find_copies_by_name(entity: Entity, masked_inputs: MaskedByColumn) -> MaskedByColumn:
-    """Return the columns that have a masked input's name, for a flow with no SQL to follow."""
+    """Return the columns that have a masked input's name, for a flow with no SQL to follow.
+
+    Such a flow is a Bronze load or a Python flow. `masked_inputs` holds the masked values of all
+    its inputs. A name that the table does not declare is included if the flow may write it anyway.
+    """
     copies = {}
     is_bronze_load = bool(entity.kind.ingest)
     for name, values in masked_inputs.items():

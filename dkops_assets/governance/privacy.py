@@ -47,7 +47,10 @@ class HiddenColumns:
         return HiddenColumns(self.names | other.names, self.everything or other.everything)
 
     def computed_by(self, expressions: Mapping[str, str]) -> "HiddenColumns":
-        """Return, as hidden too, the columns that are computed from these hidden ones.
+        """Return the computed columns that read a hidden column, and so must be hidden too.
+
+        The result holds only those columns. Join it with `|` to keep the ones that were hidden
+        before.
 
         Args:
             expressions: The SQL of each computed column, by the column's name.
@@ -98,7 +101,8 @@ class Privacy:
     def select_preview_columns(self, entity: Entity, stored: Iterable[str]) -> list[str]:
         """Return the columns of a table that a preview may show.
 
-        Downstream of a mask, only declared columns are shown. Another may be an old, unmasked copy.
+        Downstream of a mask, only declared columns are shown, since a stored column that is no
+        longer declared may be an old, unmasked copy.
 
         Args:
             entity: The table.
@@ -111,7 +115,10 @@ class Privacy:
         return [name for name in names if entity.table.column(name)]
 
     def touches_hidden(self, reader: Entity | Consumer) -> bool:
-        """Tell whether a run of a table or consumer handles any value that must not be quoted."""
+        """Tell whether a run of a table or consumer handles any value that must not be quoted.
+
+        If so, callers withhold texts that they cannot screen, such as Spark's own error messages.
+        """
         return any(self.hidden(table) for table in self._graph.list_tables_touched(reader))
 
     def touches_private(self, reader: Entity | Consumer) -> bool:
@@ -145,6 +152,9 @@ class Privacy:
         """The rank from which a class is private.
 
         That is the lowest of `confidential`, `restricted` and the classes that `access` limits.
+
+        If the policy has none of them, the rank lies above every class, so that no class is
+        private.
         """
         policy = self.review.policy
         private_classes = (*_PRIVATE_CLASSES, *policy.access)
@@ -203,6 +213,7 @@ def _replace_paths(text: str, template: str, fixed_paths: set[str]) -> str:
             files is replaced too.
         fixed_paths: The paths of other exports, which stay even if they fit the template.
     """
+    # "out/{column.a}/{column.b}.csv" gives the prefix "out/", and then "/" and ".csv".
     prefix, *texts_after_values = PATH_COLUMN.split(template)[::2]
     # All that follows the first value is optional, so that a folder also matches.
     pattern = ""

@@ -65,7 +65,11 @@ class Report:
         ]
 
     def list_export_findings(self, consumer: Consumer) -> list[Finding]:
-        """Return a consumer's own findings, and the errors that stop its domain or its inputs."""
+        """Return the findings that decide whether a consumer's exports may be written.
+
+        They are the consumer's own findings, the errors of files in its domain that cannot be
+        loaded, and the errors that stop any table which it reads.
+        """
         project = self._review.project
         file = project.label(consumer.file)
         findings = [
@@ -101,7 +105,12 @@ class Report:
         return [finding for finding in self.get_own_findings(key) if finding.severity == "error"]
 
     def _list_possible_classes(self, entity: Entity) -> list[str | None]:
-        """Return a table's class, or all classes if its own or an inherited one is misspelt."""
+        """Return the classifications against which a table's grants must be checked.
+
+        That is usually the table's one class. If the class that it declares or inherits is
+        misspelt, any may be meant, so all are returned. A table outside the graph has its declared
+        class, or else the policy's default.
+        """
         policy = self._review.policy
         if entity.key in self._with_unknown_class:
             return list(policy.classifications)
@@ -146,9 +155,10 @@ class Report:
         return stopped
 
     def _reads_in(self, key: Key, domain: str) -> bool:
-        """Tell whether an entity reads a path in a domain's part of the lake.
+        """Tell whether an entity reads a path under a domain's folder in the lake.
 
-        Such a path may be a table whose contract cannot be loaded, and that so has no edge.
+        If one of that domain's contracts cannot be loaded, the path may lie in the table of that
+        contract. The graph then has no edge for the read, and only the path reveals it.
         """
         entity = self._review.graph.known.get(key)
         if not entity:

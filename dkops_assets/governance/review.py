@@ -55,7 +55,11 @@ def get_subject_key(subject: Subject) -> Key:
 
 
 def output_field(entity: Entity, *steps: str | int) -> Field:
-    """Return the field of an entity's key in its flow's file, which may list several outputs."""
+    """Return the field at which one of an entity's keys stands in its flow's file.
+
+    For the step "tier", a flow's output gives `("data_contract", "outputs", NAME, "tier")`. Any
+    other entity has a file to itself, and gives `("tier",)`.
+    """
     if entity.output:
         return ("data_contract", "outputs", entity.name, *steps)
     return steps
@@ -126,6 +130,8 @@ class Reading:
             return ("data_contract", "inputs", self.input.key.entity)
         reader = self.reader
         if isinstance(reader, Entity):
+            # `source_tables` are read by path: through a Bronze load's `source.path`, or through
+            # the `location` of a table that has no flow.
             if reader.source_tables and reader.producer:
                 return ("source", "path")
             if reader.source_tables:
@@ -174,7 +180,10 @@ class Review:
         self._lineages: dict[Key, Lineage | None] = {}
 
     def is_enforced(self, rule: RuleName, key: Key) -> bool:
-        """Tell whether a rule that is an error by default still is one for this entity."""
+        """Tell whether breaking a rule is an error for an entity: not waived, a warning or off.
+
+        Ask only about rules whose default severity is "error".
+        """
         is_error = self.policy.rules.get(rule, "error") == "error"
         return is_error and not self.waivers.is_active(rule, key)
 
@@ -290,6 +299,9 @@ class Review:
 
         A declared class below that of an input counts only if the rule `classification` is off, or
         is waived for the table.
+
+        A table that declares no class starts from the policy's default if it has no inputs, or lies
+        on a cycle. An input outside the project counts as having the default class too.
         """
         policy = self.policy
         own_class = policy.find_classification(entity.table.classification)

@@ -58,7 +58,10 @@ class UnreadableContracts:
 
     @cached_property
     def _texts(self) -> list[tuple[str, str]]:
-        """The path and the raw content of each domain's file that failed, each with its domain."""
+        """The texts in which to search for names: `(domain, text)` pairs of the files that failed.
+
+        Each file gives one pair with its path, and one with its content if that can be read.
+        """
         texts = []
         failed_files = {(error.domain, error.file) for error in self._errors if error.domain}
         for domain, label in failed_files:

@@ -18,7 +18,7 @@ def full_refresh_command(project: Project, entity: Entity | Consumer) -> str:
 
 
 def reload_command(project: Project, entity: Entity, glob: str) -> str:
-    """Return the command that loads a Bronze table's files again, if they match the glob."""
+    """Return the command that loads again those files of a Bronze table that match the glob."""
     name = _find_unique_name(project, entity)
     return _format_command(project, "run", "--select", name, "--reload", glob)
 

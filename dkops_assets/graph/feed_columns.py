@@ -13,7 +13,10 @@ from dkops_assets.graph.technical_columns import IS_DELETED, technical_columns
 
 
 def find_strategy_columns(table: TableKeys, contract: IngestionContract) -> set[str]:
-    """Return the columns that the strategy fills itself, and that no event supplies."""
+    """Return the columns that the strategy fills itself, and that no event supplies.
+
+    They are the technical columns, such as `_valid_from`, and `is_deleted` under `cdc_merge`.
+    """
     names = set(technical_columns(table, contract))
     if contract.traits.marks_deletes:
         names.add(IS_DELETED)
@@ -21,7 +24,11 @@ def find_strategy_columns(table: TableKeys, contract: IngestionContract) -> set[
 
 
 def build_live_rows_condition(table: TableKeys, contract: IngestionContract | None) -> str:
-    """Return a SQL condition that is true for the rows which are not marked as deleted."""
+    """Return a SQL condition that is true for the rows which are not marked as deleted.
+
+    It is `NOT is_deleted` if the strategy fills that column, and otherwise `true`. Callers use it
+    to make a table's checks pass over deleted rows.
+    """
     if contract and contract.traits.marks_deletes and table.column(IS_DELETED):
         return f"NOT {IS_DELETED}"
     return "true"
@@ -74,10 +81,11 @@ def keeps_lines(contract: IngestionContract) -> bool:
 
 
 def checks_after_filling(table: TableKeys, contract: IngestionContract) -> list[Check]:
-    """Return the checks that can reject an event for a value that it took from an earlier one.
+    """Return the row checks that must wait until an event's gaps are filled from earlier events.
 
-    A check that also reads a line, a strategy's column or a window needs the finished rows, and so
-    is not among them.
+    These are the checks that read a kept column, and that fail or quarantine rather than warn. One
+    that also reads a line, a strategy's column or a window needs the finished rows, and is left
+    out.
     """
     kept = set(map(str.lower, find_kept_columns(table, contract)))
     if not kept:

@@ -81,7 +81,7 @@ class Input:
 
     @property
     def origin(self) -> Key:
-        """The entity whose data is really read, which differs from `key` for a misnamed path."""
+        """The entity whose data is really read: `lies_in` if that is set, and otherwise `key`."""
         return self.lies_in or self.key
 
 
@@ -91,7 +91,8 @@ class FlowKind:
     The answers here are those for a table that no flow of this project fills.
     """
 
-    # Names the kind in the stored state, where it tells which kind of cursor the table has.
+    # Names the kind in the stored state. It tells how to read the table's cursor, which is the
+    # record of how far the flow has got in its inputs.
     name: ClassVar[str] = "flow"
     # True if the flow computes its rows from other tables, and so can compute them again.
     derives_rows: ClassVar[bool] = False
@@ -199,7 +200,10 @@ class Entity:
 
     @property
     def node(self) -> Key:
-        """The entity's key among all that a run brings up to date. See `Consumer.node`."""
+        """The key under which a run tracks the entity. For a table it is simply `key`.
+
+        A run tracks consumers too, and `Consumer.node` adds a prefix to keep the two apart.
+        """
         return self.key
 
     @property
@@ -293,7 +297,7 @@ class Consumer:
 
     @property
     def node(self) -> Key:
-        """The consumer's key among all that a run brings up to date.
+        """The key under which a run tracks the consumer, such as `sales.consumers/report`.
 
         It has a prefix, since a table in the same domain may have the consumer's name.
         """
@@ -311,7 +315,7 @@ class Consumer:
 
     @property
     def flow(self) -> str:
-        """The name that stands where a table's run has its flow's name."""
+        """The consumer's name, for code that asks a table or a consumer alike for its flow."""
         return self.name
 
     def find_exported_input(self, export: Export) -> Input | None:
@@ -401,10 +405,11 @@ class Graph:
         return bool(self.list_masked_columns_touched(reader))
 
     def is_managed_here(self, entity: Entity) -> bool:
-        """Tell whether this project looks after an entity's table.
+        """Tell whether this project may change an entity's stored table, as an erasure does.
 
-        It does for the tables of its own flows, and for those of its domains' table contracts that
-        have no flow, which hand-written code fills.
+        It may for the tables of its own flows, even disabled ones, and for its table contracts
+        without a flow, which hand-written code fills. It may not in an external domain, nor for a
+        flow's output that another tool produces.
         """
         if not entity.external:
             return True

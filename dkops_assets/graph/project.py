@@ -89,7 +89,11 @@ class Project:
         return TableReference(source.key, source.place, declared_format or "delta")
 
     def redirect(self, reference: TableReference) -> "Project":
-        """Return a copy of the project whose flows read one entity where the reference says."""
+        """Return a copy of the project whose flows read one entity where the reference says.
+
+        A scratch build uses this to make flows read a trial copy of a table in place of the real
+        one.
+        """
         return replace(self, redirects={**self.redirects, reference.key: reference})
 
     def format_errors(self, entity: Entity | Consumer) -> str:

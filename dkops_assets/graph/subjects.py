@@ -113,6 +113,9 @@ class _CopyGraph:
         """Return the fields that a marked one equals, for each way in which its value comes about.
 
         Each branch of a UNION or a CASE is a way. One that computes the value has no fields.
+
+        A source is left out if its value no longer identifies anyone when it arrives, as after a
+        cast that loses digits.
         """
         entity = self._graph.known[mark.key]
         target_type = self._get_type(mark)
@@ -318,10 +321,11 @@ def _has_marked_source(way: list[_Source], marks: set[_Mark]) -> bool:
 
 
 def _has_like_sources(entity: Entity, way_count: int) -> bool:
-    """Tell whether the ways that fill a column are simply the sources of a load or a promotion.
+    """Tell whether one marked source is enough to mark a column that has several sources.
 
-    Such sources mean the same by a column, so one marked source marks it. A query, or a CASE in a
-    promotion, may mix in other people's identifiers.
+    It is enough if the column's ways are simply the source tables of a load or a promotion, since
+    those all mean the same by a column. A query, or a CASE in a promotion, may mix in other
+    people's identifiers.
 
     Args:
         entity: The table that has the column.
@@ -360,13 +364,18 @@ def _find_unmarked_sources(
         new_marks = {source.mark for source in list_unmarked(waiting.pop())} - reached
         reached |= new_marks
         waiting += new_marks
+    # A field counts once for each subject that reaches it.
     subject_counts = Counter(mark.field for mark in reached)
     sources = chain.from_iterable(map(list_unmarked, starts))
     return [source for source in sources if subject_counts[source.mark.field] == 1]
 
 
 def _share_tidyings(copy_graph: _CopyGraph, marks: set[_Mark]) -> dict[_Mark, tuple[Tidying, ...]]:
-    """Return for each mark the tidyings of all copies that link it to others, up or down."""
+    """Return for each mark the tidyings of all copies that link it to others, up or down.
+
+    If a Silver column is `lower(email)` of a Bronze one, both get "lower". Erasing "Ann" then also
+    finds "ANN" in Bronze, from which the Silver row could otherwise come back.
+    """
     links: list[tuple[_Mark, _Source]] = []
     for mark in marks:
         links += [(mark, source) for source in copy_graph.list_sources(mark)]

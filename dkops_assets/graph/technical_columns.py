@@ -86,7 +86,10 @@ def technical_columns(table: TableKeys, contract: IngestionContract | None) -> d
 
 
 def _list_silver_columns(table: TableKeys, contract: IngestionContract) -> dict[str, Type]:
-    """Return a promotion's technical columns. A table that declares one timestamp gets only it."""
+    """Return the technical columns of a Silver table, with their types.
+
+    `add_silver_timestamps` adds both timestamps, unless the table declares just one of the two.
+    """
     columns = {}
     if contract.traits.keeps_versions:
         columns = {VALID_FROM: VOID, VALID_TO: VOID, IS_CURRENT: BOOLEAN}
@@ -143,7 +146,7 @@ def hidden_columns(graph: Graph, entity: Entity) -> set[str]:
     """Return the lower-case names of a table's columns whose values no command may print.
 
     These are its masked columns, also under their earlier names. If the table or one of its inputs
-    has a mask, so are the columns with raw records, which hold the masked values too.
+    has a mask, the columns that keep raw records are hidden too, as they hold the masked values.
     """
     names = set(entity.table.masked)
     for column in entity.table.columns:
@@ -155,6 +158,10 @@ def hidden_columns(graph: Graph, entity: Entity) -> set[str]:
 
 
 def timestamp_partitions(entity: Entity) -> list[str]:
-    """Return the declared partition columns that hold an instant."""
+    """Return the declared partition columns of type TIMESTAMP.
+
+    The text of such a partition's value depends on a time zone, so a migration of state asks for
+    them.
+    """
     columns = map(entity.table.column, entity.table.partitions)
     return [column.name for column in columns if column and column.data_type == TIMESTAMP]

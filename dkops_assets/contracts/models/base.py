@@ -37,6 +37,7 @@ def _validate_duration(text: str) -> str:
 
 
 def _convert_boolean_to_text(value: Any) -> Any:
+    """Return a boolean as "true" or "false", so that a text field accepts it without quotes."""
     if isinstance(value, bool):
         return str(value).lower()
     return value
@@ -82,6 +83,7 @@ def _validate_name(text: str) -> str:
 def _validate_segment(text: str) -> str:
     """Return a name without the spaces around it, and refuse one that cannot name a folder."""
     name = _validate_name(text)
+    # Refuses path separators, glob and URL characters, control characters and a leading dot.
     if re.search(r"[/\\:*?\[\]{}%#`\x00-\x1f]|^\.", name):
         raise ValueError(f'"{text}" becomes a folder\'s name: use letters, digits, "_" and "-".')
     return name
@@ -94,9 +96,10 @@ def _validate_cron(text: str) -> str:
 
 
 def _is_dagster_cron(text: str) -> bool:
-    """Tell whether Dagster always accepts a cron schedule. A refused one stops its code location.
+    """Tell whether Dagster will accept a cron schedule every time that it loads the project.
 
-    Dagster asks its own, older copy of croniter, and then refuses a little more.
+    A schedule that Dagster refuses stops its whole code location, so it must be caught here.
+    Dagster validates with an older copy of croniter than ours, and has a few rules on top.
     """
     from croniter import croniter  # most projects have no schedule
 
@@ -109,6 +112,7 @@ def _is_dagster_cron(text: str) -> bool:
     if len(fields) != 5:  # croniter also takes seconds and years
         return False
     days, months = fields[2], fields[3]
+    # February 30 and 31 never come.
     if months == [2] and days in ([30], [31]):
         return False
     # Dagster's copy lacks "the nearest weekday", as in 15W, and the nth of a range, as in 1-3#2.

@@ -67,7 +67,10 @@ class Check(Model):
 
     @property
     def condition(self) -> str:
-        """What the check demands, as a text that stays the same when the check is renamed."""
+        """The check's SQL or, for a reference, a text such as `id references silver_users.id`.
+
+        A table's recipe identifies a check by this text, so renaming the check rebuilds nothing.
+        """
         sql = self.expr or self.aggregate
         if sql:
             return sql

@@ -136,26 +136,34 @@ class FlowOutput(TableKeys):
 
     @property
     def mode_columns(self) -> tuple[str, ...]:
-        """The columns by which the mode finds the stored rows that a write replaces."""
+        """The columns by which the mode finds the stored rows that a write replaces.
+
+        They are `slice_by` under `mode: slices` and `merge_keys` under `mode: upsert`. An overwrite
+        has none.
+        """
         return (*self.slice_by, *self.merge_keys)
 
     @property
     def may_keep_missing_rows(self) -> bool:
         """Whether the table may hold rows that the flow's result no longer has.
 
-        That is so unless the contract says to delete them. It also holds while `delete_missing`
-        is not set, because the table may have kept rows under an earlier contract.
+        This is true for an upsert, unless `delete_missing` is true. An unset `delete_missing`
+        counts too, because the table may have kept rows under an earlier contract.
         """
         return self.mode_traits.matches_stored_rows and not self.delete_missing
 
     @property
     def keeps_missing_rows(self) -> bool:
-        """Whether the contract has chosen to keep the rows that the flow's result no longer has."""
+        """Whether the contract has chosen to keep the rows that the flow's result no longer has.
+
+        Only an upsert with an explicit `delete_missing: false` has. Compare
+        `may_keep_missing_rows`, which is also true while that key is unset.
+        """
         return self.mode_traits.matches_stored_rows and self.delete_missing is False
 
     @property
     def keys_of_kept_rows(self) -> tuple[str, ...]:
-        """The columns that identify the rows which the table may keep. Empty if it keeps none."""
+        """The `merge_keys` of an upsert that may keep rows which its result lacks, or else `()`."""
         if self.delete_missing:
             return ()
         return self.merge_keys
@@ -174,7 +182,10 @@ class FlowOutput(TableKeys):
         yield from self._mode_mistakes()
 
     def _mode_mistakes(self) -> Iterator[str]:
-        """Yield a mistake for each key that the mode needs and lacks, or has and does not take."""
+        """Yield a mistake for each key that the output's `mode` requires but lacks, or forbids.
+
+        For example, `mode: upsert` requires `merge_keys`, and forbids `slice_by`.
+        """
         for key, pronoun in _MODE_KEYS.items():
             is_set = getattr(self, key) not in ((), None)
             if key in self.mode_traits.needs and not is_set:

@@ -170,7 +170,10 @@ class IngestionContract(Model):
 
     @property
     def source_contracts(self) -> dict[str, str]:
-        """The paths of the table contracts that a promotion reads, by the field that names each."""
+        """The paths of the table contracts that a promotion reads, by the field that names each.
+
+        For example, `{"sources.0.contract": "../tables/orders.json"}`. A Bronze load has none.
+        """
         if self.sources:
             return {
                 f"sources.{index}.contract": source.contract
@@ -182,14 +185,21 @@ class IngestionContract(Model):
 
     @property
     def by_source(self) -> list["IngestionContract"]:
-        """This promotion once for each source, with the source's `select` and `filter` added."""
+        """One copy of this contract for each entry in `sources`, in the same order.
+
+        Each copy has that entry's `select` and `filter` merged in, so a caller can treat it as a
+        promotion with one source. A contract without `sources` gives only itself.
+        """
         if not self.sources:
             return [self]
         return [self._apply_source(source) for source in self.sources]
 
     @property
     def line_name(self) -> str | None:
-        """The lower-case name by which `select` reads an element of the exploded array, if any."""
+        """The lower-case name by which `select` reads an element of the exploded array, if any.
+
+        With `explode: {item: items}` it is "item". Each element is called a line, as in an order.
+        """
         return next(map(str.lower, self.explode), None)
 
     @property
@@ -198,7 +208,11 @@ class IngestionContract(Model):
         return self.cdc.truncate if self.cdc else ()
 
     def _apply_source(self, source: SilverSource) -> "IngestionContract":
-        """Return a copy in which a source's `select` overrides ours, and both filters apply."""
+        """Return a copy of this contract for one entry in `sources`.
+
+        The entry's `select` overrides the contract's, column by column. The two filters are joined
+        with AND.
+        """
         overridden = set(map(str.lower, source.select))
         select = {name: sql for name, sql in self.select.items() if name.lower() not in overridden}
         select |= source.select

@@ -59,6 +59,7 @@ KeepWarm = Annotated[
 def _parse_size(value: Any) -> int:
     """Return the number of bytes in a size such as `64MB`, or raise ValueError."""
     text = str(value).strip().lower()
+    # The groups are the amount and the unit's letter: "1.5 gib" gives "1.5" and "g".
     match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?(?:([kmgt])(?:i?b)?|b)?", text)
     if not match:
         raise ValueError(f'"{value}" is not a size. Write it like 0, 64MB or 1GB.')

@@ -21,6 +21,7 @@ _FLAGS = (
     "recursiveFileLookup",
 )
 _SINGLE_CHARACTERS = ("quote", "escape", "comment")
+# The options that our own readers of CSV, JSON and workbooks obey.
 _HONOURED = (
     *_FLAGS,
     *_SINGLE_CHARACTERS,
@@ -97,6 +98,7 @@ _REFUSED_FOR_TYPED_FILES = {
 
 _TIME_PATTERN_OPTIONS = ("dateformat", "timestampformat", "timestampntzformat")
 _REBASE_MODES = ("CORRECTED", "LEGACY", "EXCEPTION")
+# The first group is the hex digits of `\u0001`, and the second is the letter of `\t`.
 _ESCAPE = r"""\\(?:u([0-9a-cA-C][0-9a-fA-F]{3})|([trnfb0\\"']))"""
 _ESCAPED_CHARACTERS = {"t": "\t", "r": "\r", "n": "\n", "f": "\f", "b": "\b", "0": "\0"}
 _CHARSET_ALIASES = {"ansi": "cp1252", "utf-8-bom": "utf-8"}
@@ -126,6 +128,7 @@ def unescape_option(value: str) -> str:
 def find_codec(charset: str) -> str | None:
     """Return Python's name for an encoding as Java or a person names it, or None if unknown."""
     name = charset.strip().lower()
+    # Python calls code pages "cp...": "windows-1252" is "cp1252", and "ibm850" is "cp850".
     name = re.sub(r"^(x-)?(windows-|ms)(?=\d)|^ibm-?", "cp", name)
     name = name.removeprefix("x-")
     try:

@@ -48,7 +48,11 @@ TRAITS: dict[StrategyName, Traits] = {
 
 
 def format_strategies_with(trait: str) -> str:
-    """Return the strategies with a trait as a message's words, like "cdc_merge and scd2 take"."""
+    """Return the strategies that have a trait, with a verb, as in "cdc_merge and scd2 take".
+
+    `trait` names a field of `Traits`. The caller puts the words into a message such as "cdc: only
+    cdc_merge and scd2 take it."
+    """
     names = [name for name, traits in TRAITS.items() if getattr(traits, trait)]
     if len(names) == 1:
         return f"{names[0]} takes"

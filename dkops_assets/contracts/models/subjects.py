@@ -63,6 +63,7 @@ def find_subject_mistake(kind: Type, subject: str, path: Sequence[str]) -> str |
         identifier_type = find_field_type(kind, path)
     except ValueError as error:
         return str(error)
+    # A bare type declares no fields, so a field that is named inside it is taken on trust.
     is_field_of_bare_type = bool(path) and identifier_type.is_bare
     if identifier_type.kind == "STRUCT" and not is_field_of_bare_type:
         return f'name the field that holds the identifier, as in {{"{subject}": "id"}}.'

@@ -33,7 +33,10 @@ def _validate_type(text: str) -> str:
 
 
 def _may_hold_times(data_type: Type) -> bool:
-    """Tell whether a type has a date or timestamp at any depth, or leaves its fields undeclared."""
+    """Tell whether a type has a date or timestamp at any depth, or leaves its fields undeclared.
+
+    Only for such a type is a column's `format` checked as a date pattern.
+    """
     if data_type.kind in TIME_KINDS or data_type.is_bare:
         return True
     return any(_may_hold_times(field_type) for _, field_type in data_type.fields)
@@ -79,7 +82,11 @@ class Column(Model):
 
     @property
     def subject_paths(self) -> dict[str, tuple[str, ...]]:
-        """For each subject, the nested fields that lead to its identifier, if it is nested."""
+        """For each subject, the names of the fields that lead from the column to its identifier.
+
+        `subject: customer` gives `{"customer": ()}`, as the column itself is the identifier.
+        `subject: {customer: buyer.id}` gives `{"customer": ("buyer", "id")}`.
+        """
         if not self.subject:
             return {}
         if isinstance(self.subject, str):
@@ -93,7 +100,10 @@ class Column(Model):
 
     @property
     def name_in_files(self) -> str:
-        """The name to look for in source files. Subclasses may give another than `name`."""
+        """The name to look for in source files, which for a declared column is `name`.
+
+        Bronze's staging overrides this for a column that it added from a file under another name.
+        """
         return self.name
 
     @property
@@ -172,7 +182,7 @@ class TableKeys(Model):
 
     @property
     def table_properties(self) -> dict[str, str]:
-        """The `properties` that Delta stores, which are all but our own two switches."""
+        """The `properties` that Delta stores: all but `merge_schema` and `change_data_feed`."""
         return {key: value for key, value in self.properties.items() if key not in _FLAGS}
 
     @property

@@ -101,7 +101,10 @@ class Type:
 
     @property
     def written(self) -> str:
-        """Return the type for a contract file: as `sql`, but quoting only names that need it."""
+        """Return the type for a contract file: as `sql`, but quoting only names that need it.
+
+        For example, `STRUCT<id: LONG>` has no backticks, while a field `unit price` keeps them.
+        """
         return re.sub(r"`([A-Za-z_]\w*)`:", r"\1:", self.sql)
 
     def __str__(self) -> str:
@@ -240,6 +243,7 @@ class _TypeParser:
 
     def _read_decimal(self) -> Type:
         """Consume the optional `(precision, scale)` after DECIMAL, and return the type."""
+        # A bare DECIMAL is wider in a contract than in Spark, where it means DECIMAL(10,0).
         if not self._accept("("):
             return Type("DECIMAL", (38, 10))
         precision = self._read_number()

@@ -145,4 +145,5 @@ def _has_variable_width(number: Token) -> bool:
     """Tell whether a numeric token takes a varying count of digits, as `d` takes 1 and 31."""
     if number.kind == "S":
         return len(number.text) > 1  # a fraction may have fewer digits than letters
+    # "g" is the Julian day. "yyy" also takes four digits, and "DD" (day of the year) three.
     return len(number.text) == 1 or number.kind == "g" or number.text in ("yyy", "DD")

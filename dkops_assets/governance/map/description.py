@@ -83,7 +83,11 @@ def _describe_entity(project: Project, report: Report, entity: Entity) -> Json:
 
 
 def _describe_other_readers(review: Review, report: Report) -> Iterator[Json]:
-    """Yield a node for each consumer, and for each flow that its outputs do not fully stand for."""
+    """Yield a node for each consumer, and for each flow that needs a node of its own.
+
+    A flow is usually drawn as its output tables. It gets a node only if it has no outputs, or
+    declares an input that none of them reads. A flow may be yielded more than once.
+    """
     project = review.project
     readers: list[Consumer | Flow] = list(project.graph.consumers)
     readers += [flow for flow in project.graph.flows if not flow.outputs]

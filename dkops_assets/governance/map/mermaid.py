@@ -80,5 +80,8 @@ def _list_styles(node: Json) -> Iterator[str]:
 
 
 def _escape(text: str) -> str:
-    """Return a label's text with each character that Mermaid could interpret as a numeric code."""
+    """Return a label's text with each character that Mermaid could misread replaced by its code.
+
+    For example, `a<b` becomes `a#60;b`.
+    """
     return re.sub(r"[^\w .,/-]", lambda match: f"#{ord(match[0])};", text)

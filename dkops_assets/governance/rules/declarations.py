@@ -62,6 +62,7 @@ def _check_external_location(entity: Entity) -> Iterator[Breach]:
     flow = entity.flow
     if not entity.output and not entity.producer:
         # No flow is known, so whatever stands in the flow's place will do.
+        # That is the last segment but one of <domain>/<tier>/<flow>/<dataset>.
         flow = f"/{location}".split("/")[-2] or entity.flow
     standard_path = _build_standard_path(entity, flow)
     if not replace_hyphens(f"/{location}").endswith(replace_hyphens(f"/{standard_path}")):

@@ -70,7 +70,10 @@ def _list_gold_tables(review: Review) -> list[Entity]:
 
 
 def _list_business_columns(entity: Entity) -> list[str]:
-    """Return a table's declared columns, without technical ones and Silver's `is_deleted`."""
+    """Return a table's declared columns, without technical ones and Silver's `is_deleted`.
+
+    A technical column's name starts with "_". In a Gold table, `is_deleted` is an ordinary column.
+    """
     names = [column.name for column in entity.table.columns if not column.name.startswith("_")]
     if entity.tier == "gold":
         return names
@@ -78,7 +81,11 @@ def _list_business_columns(entity: Entity) -> list[str]:
 
 
 def _is_copy(review: Review, gold: Entity, silver: Entity) -> bool:
-    """Tell whether a Gold query only passes on all of one Silver table's columns, unchanged."""
+    """Tell whether a Gold query only passes on all of one Silver table's columns, unchanged.
+
+    Renaming columns and filtering rows still count as copying. Joining, grouping or computing a
+    column does not.
+    """
     silver_columns = {(silver.key, name) for name in _list_business_columns(silver)}
     if not silver_columns:
         return False

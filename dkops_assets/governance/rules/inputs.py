@@ -14,6 +14,7 @@ from dkops_assets.graph.technical_columns import column_names, technical_columns
 def check_input_resolves(review: Review) -> Iterator[Breach]:
     """Yield a breach for each input that does not exist, or is not as its reader describes it."""
     for reading in review.readings:
+        # `lies_in` is set if the input names no entity, but its path leads into one's table.
         if reading.input.lies_in:
             yield _make_misnamed_breach(review, reading)
         elif reading.source and reading.input.declared:
@@ -103,9 +104,10 @@ def check_domain_boundary(review: Review) -> Iterator[Breach]:
 
 
 def _make_misnamed_breach(review: Review, reading: Reading) -> Breach:
-    """Return the breach of an input that names no entity, while its path lies in one.
+    """Return the breach of an input whose name is no entity's, but whose path leads into a table.
 
-    It is as severe as if the path led to no table: a warning if the named domain is not listed.
+    Like a missing input, it is only a warning by default if the project does not list the domain
+    that the input names.
     """
     key = reading.input.key
     origin = reading.input.origin

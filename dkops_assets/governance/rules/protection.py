@@ -1,6 +1,7 @@
 """The governance rules that keep sensitive data restricted: classes, access and masks.
 
-The last two also look at the unused tables of disabled flows, as `TableWriter` can write those.
+The rules `access` and `mask_inherited` also look at the unused tables of disabled flows, as
+`TableWriter` can write those.
 """
 
 from collections.abc import Iterator
@@ -119,7 +120,10 @@ def _find_unmasked_copies(masks: MaskFlow, entity: Entity) -> Iterator[Breach]:
 
 
 def _find_unmasked_raw_columns(entity: Entity) -> Iterator[Breach]:
-    """Yield a breach if a masked Bronze table also keeps delivered records without a mask."""
+    """Yield a breach if a masked Bronze table also keeps delivered records without a mask.
+
+    Those records lie in its raw columns, such as `_rescued_data`, and hold the masked values too.
+    """
     unmasked = [name for name in list_raw_columns(entity) if name not in entity.table.masked]
     if entity.table.masked and unmasked:
         message = (

@@ -189,7 +189,11 @@ class _GraphBuilder:
         )
 
     def _resolve_input(self, reader_domain: Domain, declared: FlowInput) -> Input:
-        """Return the edge for a declared input. Its entity need not exist."""
+        """Return the edge for a declared input. Its entity need not exist.
+
+        The entity's domain is the input's `domain`, else the first segment of its `path`, else the
+        reader's domain.
+        """
         place = None
         domain_in_path = ""
         if declared.path:
@@ -204,7 +208,10 @@ class _GraphBuilder:
         return Key(find_domain_name(domain, self.domains) or domain, entity)
 
     def _add_entity(self, entity: Entity) -> bool:
-        """Add an entity and return True, or report that another flow already writes its table."""
+        """Add an entity to the graph, and return whether it was added.
+
+        It is refused, with an error, if another entity has its name or its table contract.
+        """
         rival = self.entities.get(entity.key)
         names_table_contract = entity.table_file != entity.file
         if not rival and names_table_contract and entity.table_file in self.key_by_table_file:
@@ -250,7 +257,12 @@ class _GraphBuilder:
             self._add_disabled_entity(disabled)
 
     def _make_disabled_entity(self, flow: _DisabledFlow) -> _DisabledEntity | None:
-        """Return what a disabled flow's valid keys tell of its table, or None if they name none."""
+        """Return a disabled flow's entity, built from those keys of its contract that are valid.
+
+        Return None if the flow names no valid table contract. The entity is marked as external, so
+        that no run fills it. A promotion without a valid strategy or source also loses its
+        producer.
+        """
         contract = load_valid_keys(self.loader, flow.document, flow.file)
         if not contract:
             return None
@@ -275,7 +287,11 @@ class _GraphBuilder:
         return _DisabledEntity(entity, source_files)
 
     def _add_disabled_entity(self, disabled: _DisabledEntity) -> None:
-        """Add a disabled flow's entity, unless another has its table contract or its name."""
+        """Add a disabled flow's entity, unless another has its table contract or its name.
+
+        If only the name is taken, the table contract is still recorded under that name, so that a
+        promotion which reads the contract is linked to the entity of that name.
+        """
         entity = disabled.entity
         if entity.table_file in self.key_by_table_file:
             return
@@ -288,7 +304,12 @@ class _GraphBuilder:
             self.source_files[entity.key] = disabled.source_files
 
     def _add_table_without_flow(self, file: Path, table: TableFile) -> None:
-        """Add a table contract that no flow writes, if its tier is known and its name is free."""
+        """Add a table contract that no flow writes, if its tier is known and its name is free.
+
+        An unknown tier is an error, unless a broken or disabled flow names the contract. A name
+        that is taken gives a warning. A contract that only a disabled flow brought in is added
+        silently.
+        """
         if not table.contract:
             return
         self.loader.domain = table.domain.name

@@ -57,7 +57,11 @@ def load_valid_keys(
 def find_unread(
     entities: dict[Key, Entity], disabled: Collection[Key], readers: Iterable[Flow | Consumer]
 ) -> frozenset[Key]:
-    """Return the disabled entities that no enabled entity, flow or consumer names as an input."""
+    """Return the disabled entities that no enabled entity, flow or consumer names as an input.
+
+    They become `Graph.unlisted`, which `dkops ls` and Dagster do not show. `disabled` holds the
+    keys of the entities that exist only because of a disabled flow.
+    """
     keys_read: set[Key] = set()
     for key, entity in entities.items():
         if key not in disabled:
@@ -70,7 +74,11 @@ def find_unread(
 def find_unused(
     entities: dict[Key, Entity], disabled: Collection[Key], readers: Iterable[Flow | Consumer]
 ) -> set[Key]:
-    """Return the disabled entities whose data reaches no enabled entity, flow or consumer."""
+    """Return the disabled entities whose data reaches no enabled entity, flow or consumer.
+
+    They become `Graph.dormant`. Unlike `find_unread`, this follows chains: a disabled table is in
+    use if another disabled table that is in use reads it.
+    """
     used: list[Key] = []
     for key, entity in entities.items():
         if key not in disabled:

@@ -38,6 +38,8 @@ def _make_root_domain(loader: Loader, settings: Settings) -> Domain:
     """Return the project's own folder as the one domain of a project that lists none.
 
     If the contracts are in subfolders, the user forgot to list those, and that is reported.
+
+    The domain is named as the paths of its flows' outputs begin, or else after the folder.
     """
     project_file = loader.label(settings.file)
     has_mistakes = any(finding.file == project_file for finding in loader.findings)
@@ -149,7 +151,11 @@ def _is_visible(name: str) -> bool:
 
 
 def _find_domain_in_output_paths(settings_files: tuple[Path, ...]) -> str | None:
-    """Return the domain's name that the `path` of every flow output starts with, if they agree."""
+    """Return the domain's name that the `path` of every flow output starts with, if they agree.
+
+    Outputs at `sales/gold/...` give "sales". The result is None if no output has a path, if the
+    paths disagree, or if their first segment cannot be a name.
+    """
     first_segments = set()
     for file in settings_files:
         try:

@@ -39,7 +39,11 @@ class Locations:
                     self._add_table(key, location)
 
     def link_entity(self, entity: Entity) -> Entity:
-        """Return the entity with edges to the tables that its source, location or inputs lie in."""
+        """Return the entity with edges to the tables that its source, location or inputs lie in.
+
+        A Bronze load, and a table without a flow, get `source_tables`: the other tables whose files
+        they read. Each input of any other entity may get `lies_in`.
+        """
         ingest = entity.kind.ingest
         if ingest and ingest.path:
             tables = self._find_tables_holding(ingest.path, is_glob="*" in ingest.path)
@@ -100,6 +104,7 @@ class Locations:
         while folders:
             folder = folders.pop()
             for key in folder.tables:
+                # A Delta table's data files are Parquet, so a load of Parquet would read them.
                 stored_format = self._entities[key].format.replace("delta", "parquet")
                 if stored_format == file_format:
                     yield key
@@ -108,7 +113,10 @@ class Locations:
                     folders.append(child)
 
     def _split_path(self, path: str) -> list[str]:
-        """Return the segments of a path or URL, the same for every spelling of one place."""
+        """Return the segments of a path or URL, the same for every spelling of one place.
+
+        Symbolic links are followed, and `s3a://bucket/x` gives the same as `s3://bucket/x`.
+        """
         if not is_url(path):
             return self._resolve_links(path).split(os.sep)
         scheme, _, rest = path.partition(":")

@@ -50,7 +50,11 @@ def check_entities(loader: Loader, entities: dict[Key, Entity], disabled: Collec
 
 
 def _claim_place(loader: Loader, entity: Entity, writer_by_address: dict[str, Entity]) -> None:
-    """Record an entity's location and catalog name as taken, or report that another has them."""
+    """Record an entity's location and catalog name as taken, or report that another has them.
+
+    `writer_by_address` maps each location and catalog name to the first entity that has it. This
+    function adds to it.
+    """
     catalog_name = ".".join(entity.place.name or ()).lower()
     for address in (entity.place.location, catalog_name):
         if not address:
@@ -142,6 +146,7 @@ def _find_table_mistakes(entity: Entity) -> Iterator[str]:
         if column.default is not None:
             field = f"columns.{column.name}.default"
             yield from find_expression_mistakes(field, column.default, entity)
+        # These are `_batch`, `_load`, `_file_id` and `_row`, which record how a row arrived.
         if column.name.lower() in added and column.name.lower() in (BATCH, *ARRIVAL):
             yield (
                 f'columns: Bronze keeps "{column.name}" for itself. '

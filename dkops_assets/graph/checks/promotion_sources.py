@@ -1,7 +1,8 @@
 """Checks that one source table can supply all that a Silver promotion asks of it.
 
 `promotions.py` runs a `SourceCheck` for each source. Each mistake is a message that starts with
-the contract's key.
+the contract's key. An event is one source row. A line is one element of the array that `explode`
+names, and `contract.line_name` is the name by which `select` reads it.
 """
 
 from collections.abc import Iterator
@@ -83,7 +84,12 @@ class SourceCheck:
             yield f"cdc.op_col: {self._describe_missing(self._op_col)}"
 
     def _find_tombstone_mistakes(self) -> Iterator[str]:
-        """Yield a mistake if the promotion cannot handle Kafka's tombstones, which hold no row."""
+        """Yield a mistake if the promotion cannot handle Kafka's tombstones.
+
+        A tombstone is a message with a key and no value, which deletes the key. A strategy without
+        deletes must filter, select or store `_kafka_tombstone`. A strategy with deletes must order
+        its events by Kafka's offset or timestamp, since a tombstone has no other watermark.
+        """
         contract = self._contract
         if not contract.traits.takes_operations:
             is_read_by_sql = TOMBSTONE in f"{contract.filter} {contract.select}".lower()
@@ -106,7 +112,10 @@ class SourceCheck:
             )
 
     def _find_unused_selects(self) -> Iterator[str]:
-        """Yield a mistake for each `select` that gives no column, watermark or operation."""
+        """Yield a mistake for each entry in `select` that nothing would use.
+
+        An entry must be named after a column of the Silver table, a watermark or `cdc.op_col`.
+        """
         declared_names = [column.name for column in self._entity.table.columns]
         used = set(map(str.lower, (*declared_names, *self._contract.watermarks, self._op_col)))
         for name in self._contract.select:

@@ -114,7 +114,12 @@ def _find_source_mistakes(
 
 
 def _find_line_mistakes(entity: Entity, contract: IngestionContract) -> Iterator[str]:
-    """Yield a mistake wherever a key that describes a whole document names a column of a line."""
+    """Yield a mistake wherever the contract treats a column of a line as one of the document.
+
+    `merge_keys`, the watermark, `cdc.op_col` and `keep_previous.columns` apply to a whole document,
+    so they must not name a column that differs from line to line. `track_history` must track all
+    such columns, or none.
+    """
     lines = find_line_columns(entity.table, contract)
     if not lines:
         return
@@ -149,7 +154,11 @@ def _find_line_mistakes(entity: Entity, contract: IngestionContract) -> Iterator
 
 
 def _find_kept_column_mistakes(entity: Entity, contract: IngestionContract) -> Iterator[str]:
-    """Yield a mistake for a kept key or watermark, and for kept columns that snapshots rule out."""
+    """Yield the mistakes in which columns `keep_previous` applies to.
+
+    It must not list a merge key or a watermark. With `snapshot_col`, no kept column may be able to
+    send a row to quarantine.
+    """
     if not contract.keep_previous:
         return
     keys_and_watermarks = set(map(str.lower, (*contract.merge_keys, *contract.watermarks)))
@@ -201,7 +210,11 @@ def _find_gap_filling_selects(entity: Entity, contract: IngestionContract) -> It
 
 
 def _may_fill_gap(sql: str, always_sent: set[str]) -> bool:
-    """Tell whether an expression reads a column that an event may leave out, yet gives a value."""
+    """Tell whether a `select` expression may give a value although the event left its input out.
+
+    `coalesce(price, 0)` may, and `price * 2` may not. `always_sent` holds the lower-case names of
+    the columns that no event leaves out, such as the keys.
+    """
     other_columns = find_column_names(sql) - always_sent
     # A technical column starts with an underscore, and is never left out.
     if all(name.startswith("_") for name in other_columns):

@@ -76,7 +76,10 @@ def _are_comparable(one: Type, other: Type) -> bool:
 
 
 def _find_quarantine_mistakes(entity: Entity, check: Check, is_own_parent: bool) -> Iterator[str]:
-    """Yield each reason why this entity's flow cannot send a reference's orphans to quarantine."""
+    """Yield each reason why this entity's flow cannot send a reference's orphans to quarantine.
+
+    `is_own_parent` is true if the check refers to the entity's own table.
+    """
     if entity.output and entity.output.may_keep_missing_rows:
         yield (
             "an upsert that keeps old rows could neither take an orphan out nor bring it back. "
@@ -106,7 +109,12 @@ def _find_quarantine_mistakes(entity: Entity, check: Check, is_own_parent: bool)
 
 
 def _may_revive_parent(contract: IngestionContract, check: Check) -> bool:
-    """Tell whether, in a table that refers to itself, dropping an orphan can restore its parent."""
+    """Tell whether, in a table that refers to itself, dropping an orphan can restore its parent.
+
+    Setting an event aside can undo what it did to other rows: it may have replaced the parent's
+    row, or belonged to a snapshot or partition that removed it. That is ruled out only if the
+    reference is to `merge_keys`, and the promotion replaces neither snapshots nor partitions.
+    """
     if contract.snapshot_col or contract.traits.replaces_partitions:
         return True
     parent_columns = set(map(str.lower, check.parent.columns))

@@ -74,7 +74,11 @@ def _find_changing_calls(entity: Entity, query: Query) -> Iterator[str]:
 def _find_proof_failures(
     entity: Entity, query: Query, entities: Mapping[Key, Entity]
 ) -> Iterator[tuple[str, int]]:
-    """Yield a message and a line if the query looks across slices, or misplaces rows in them."""
+    """Yield a message and a line if the query looks across slices, or misplaces rows in them.
+
+    The proof is that of `graph/sql/slice_proof.py`. A row is misplaced if the query computes a
+    `slice_by` column in another way than the inputs' `slice` does.
+    """
     # Imported late, so that a project without slices does not load the proof.
     from dkops_assets.graph.sql.slice_proof import AcrossSlices, find_unproven_columns
 
@@ -138,6 +142,7 @@ def _find_input_mistakes(
     expressions = entity.find_slice_sql(source)
     if not expressions and source.declared:
         declared = {name.lower() for name in source.declared.slice}
+        # The input gives some of the `slice_by` columns, but not all.
         if declared and declared < {name.lower() for name in entity.slice_by}:
             yield (
                 f"{field}: must give all of {', '.join(entity.slice_by)}. "

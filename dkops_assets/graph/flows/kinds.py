@@ -47,7 +47,10 @@ class Ingest(FlowKind):
         return self.contract.is_streaming and self.contract.source.suits_auto_loader
 
     def is_read_by_spark(self, settings: Settings) -> bool:
-        """Tell whether Spark reads the source itself. Such a source has no ledger of files."""
+        """Tell whether Spark reads the source itself: Kafka, Delta, or files through Auto Loader.
+
+        Otherwise our own readers do, and record each loaded file in the table's ledger.
+        """
         is_files = self.contract.source.format not in ("kafka", "delta")
         return not is_files or self.uses_cloud_files(settings)
 

@@ -51,7 +51,11 @@ def _read_users_settings(entity: Entity, root: Path) -> list[str]:
 
 
 def _digest_readable_files(entity: Entity, file: Path) -> Iterator[tuple[str, str]]:
-    """Yield the name and digest of each file in the flow's folder, and of modules beside `file`."""
+    """Yield the relative path and the digest of each file that a Python flow may read.
+
+    These are the files in the flow's folder, apart from its contracts and hidden files. If `file`,
+    the flow's module, lies outside that folder, the Python files under its own folder count too.
+    """
     folder = entity.file.parent
     searches = [(folder, "*")]
     if not file.is_relative_to(folder):

@@ -71,7 +71,11 @@ def _describe_columns(table: TableKeys) -> list[dict[str, Any]]:
 
 
 def _name_check_parts(table: TableKeys) -> Iterator[str]:
-    """Yield the names of the recipe's parts that stand for checks. A mere warning has none."""
+    """Yield the names of the recipe's parts that stand for checks, such as `checks:<hash>`.
+
+    The hash is that of the check's condition. A check that quarantines yields a second name, and
+    one that only warns yields none, as it changes no row.
+    """
     for check in table.checks:
         if check.on_failure == "warn":
             continue

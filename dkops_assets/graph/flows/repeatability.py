@@ -47,10 +47,12 @@ def list_flows_rerun_by_erasure(project: Project, entity: Entity) -> list[Entity
 
 
 def judge_repeatability(project: Project, entity: Entity) -> Repeatability:
-    """Return for how long an entity's flow, and those run again above it, give the same keys.
+    """Return for how long running an entity's flow again would give the same keys.
 
-    Only the entity itself may read the date and still be repeatable for a day. A table above it
-    may hold what an earlier day gave.
+    The upstream flows that an erasure also runs again are judged with it. The answer is "day" if
+    only the entity's own flow reads the date, or is Python and so may. It is "never" if an upstream
+    flow does either, since that table may hold an earlier day's rows, or if anything else can
+    change the result, as `rand()` or LIMIT can. Otherwise it is "always".
     """
     entities = list_flows_rerun_by_erasure(project, entity)
     if any(ancestor.kind.python_flow for ancestor in entities[1:]):
@@ -147,6 +149,8 @@ def _reads_unnamed_columns(node: exp.Expr) -> bool:
     """Tell whether a node reads columns without naming them.
 
     `hash(*)`, a table alias such as `t(a, b)`, and `IDENTIFIER('a')` do.
+
+    With such a node in the SQL, a column that is never named may still decide rows.
     """
     if isinstance(node, exp.Star):
         enclosing = node.find_ancestor(exp.Func, exp.Select)

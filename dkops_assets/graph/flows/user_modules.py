@@ -57,7 +57,10 @@ def is_users_module(name: str, file: Path) -> bool:
 
 
 def module_digests(root: Path, files: Iterable[Path]) -> dict[str, str]:
-    """Return the digest of each file that exists, by its path from the project's root."""
+    """Return the digest of each file that exists, by its path from the project's root.
+
+    A run stores these for the modules that it loaded, and a later run compares them to find edits.
+    """
     return {os.path.relpath(file, root): file_digest(file) for file in files if file.is_file()}
 
 
@@ -88,12 +91,17 @@ def _list_imported_names(importer: str, file: Path) -> Iterator[str]:
 
 
 def _split_imported_names(node: ast.AST, package: list[str]) -> list[list[str]]:
-    """Return the parts of each absolute name that a statement in a package imports, if any."""
+    """Return the parts of each absolute name that a statement in a package imports, if any.
+
+    In the package `["a", "b"]`, `from ..c import d` gives `[["a", "c", "d"]]`. A node that is no
+    import gives an empty list.
+    """
     if isinstance(node, ast.Import):
         return [alias.name.split(".") for alias in node.names]
     if not isinstance(node, ast.ImportFrom):
         return []
     prefix = []
+    # The level is the number of leading dots. One dot means the package itself.
     if node.level:
         prefix = package[: len(package) - node.level + 1]
     if node.module:

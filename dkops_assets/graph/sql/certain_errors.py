@@ -37,7 +37,11 @@ _PLAIN_NAME = re.compile(r"[^\W\d]\w*")
 
 
 def find_row_mistake(expression: exp.Expr) -> str | None:
-    """Return a message if an expression cannot give one value for one row, or else None."""
+    """Return a message if an expression cannot give one value for one row, or else None.
+
+    That is so if it calls an aggregate such as `sum`, or a generator such as `explode`, outside any
+    window or subquery.
+    """
     for node in expression.walk(prune=lambda node: isinstance(node, exp.Query | exp.Window)):
         if is_generator(node):
             return (
@@ -159,6 +163,7 @@ def _find_unknown_columns(
     resolved = _resolve(entity, query, entities)
     if not resolved:
         return []
+    # The resolver works on a copy of the tree, so nodes are matched by their offset in the text.
     unknown_offsets = {name.meta.get("start") for name in resolved.unknown_names}
     first_mentions: dict[str, exp.Expr] = {}
     for name in suspects:
@@ -168,10 +173,12 @@ def _find_unknown_columns(
 
 
 def _list_suspect_names(query: Query, input_columns: set[str]) -> list[exp.Expr]:
-    """Return the parts of columns' names that no input has, and Spark cannot know otherwise.
+    """Return the identifiers in a query that may be misspelt columns.
 
-    Spark takes names from more places than we could list, such as the path in `doc:total`. So a
-    name is above suspicion if it stands anywhere in the query other than as a column.
+    An identifier is suspect if it is used as a column, is not among `input_columns` (which are in
+    lower case), and is no name that Spark knows by itself. Spark also takes names from more places
+    than we could list, such as the path in `doc:total`. So a name that stands anywhere in the query
+    other than as a column is not suspect.
     """
     definitions = _group_definitions(query)
     suspects = []
@@ -232,6 +239,7 @@ def _list_result_names(
             resolved = _resolve(entity, query, entities)
             if not resolved or resolved.result.has_wildcard or query.find_nodes(exp.Explode):
                 return None
+            # Every word of the query is added, since a name too many only loses a finding.
             names |= {*resolved.result.columns, *re.findall(r"\w+", query.text)}
         elif isinstance(projection, exp.Alias | exp.Column):
             names.add(projection.output_name)

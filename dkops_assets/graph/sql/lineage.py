@@ -2,6 +2,9 @@
 
 Masks, erasure, the governance rules, the data map and Dagster's column lineage all ask here. SQL
 flows and Silver promotions can be followed; Python flows and Bronze loads cannot.
+
+A table is *open* if it may hold columns that its contract does not declare. A *wildcard* is a
+made-up column that stands for such columns.
 """
 
 from collections.abc import Iterator, Mapping
@@ -67,7 +70,7 @@ def find_column_sources(graph: Graph, entity: Entity) -> dict[str, tuple[tuple[K
 def trace_lineage(entities: Mapping[Key, Entity], entity: Entity) -> Lineage | None:
     """Return the lineage of the flow that fills an entity.
 
-        lineage = trace(graph.known, entity)
+        lineage = trace_lineage(graph.known, entity)
         lineage.columns["total"].sources  # {(Key("shop", "silver_orders"), "amount")}
 
     Args:
@@ -153,6 +156,7 @@ def _list_used_expressions(query: exp.Expr) -> Iterator[exp.Expr]:
         if not isinstance(node, exp.Column):
             continue
         is_projection = isinstance(node.parent, exp.Alias) and node.parent.parent is query
+        # Only a column that the user wrote has WRITTEN in its `meta`.
         is_from_star = is_projection and WRITTEN not in node.meta
         if reads_whole_rows or not is_from_star:
             yield node
@@ -179,7 +183,10 @@ def _list_row_filters(select: exp.Expr) -> Iterator[exp.Expr]:
 
 
 def _only_pairs_rows(condition: exp.Expr) -> bool:
-    """Tell whether a part of ON compares columns. `p.kind = 'customer'` filters, like a WHERE."""
+    """Tell whether a part of a join's ON only matches columns with each other.
+
+    `o.id = p.id` does. `p.kind = 'customer'` does not: it leaves rows out, as a WHERE would.
+    """
     if isinstance(condition, exp.Between):
         return bool(condition.args["low"].find(exp.Column))
     if isinstance(condition, exp.Binary) and not isinstance(condition, exp.Or):
@@ -214,7 +221,11 @@ def _assume_worst_lineage(entities: Mapping[Key, Entity], entity: Entity, query:
 
 
 def _list_readable_columns(tree: exp.Expr, table: InputTable) -> set[ColumnRef]:
-    """Return the columns of a table that some SQL names, or all if it may read them unnamed."""
+    """Return the columns of a table that some SQL may read, judged by its words alone.
+
+    These are the columns whose names occur in it, or all of them if it has a star or renames
+    columns by position. In an open table, any other identifier may be a column too.
+    """
     assert table.key
     names = {identifier.name.lower() for identifier in tree.find_all(exp.Identifier)}
     has_star = any(not isinstance(star.parent, exp.Count) for star in tree.find_all(exp.Star))
@@ -255,7 +266,11 @@ class _SourceRow:
         self._arrays = {name.lower(): sql for name, sql in contract.explode.items()}
 
     def trace_column(self, name: str) -> Origin | None:
-        """Return the origin of what fills a column: its `select` entry, or else its namesake."""
+        """Return the origin of what fills a column of the Silver table, or None if nothing does.
+
+        That is the column's entry in `select`, or else the source's column or the exploded element
+        of the same name.
+        """
         name = name.lower()
         assert self._table.key
         if name in self._selected:
@@ -276,7 +291,12 @@ class _SourceRow:
             return None
 
     def _trace_expression(self, expression: exp.Expr) -> Origin:
-        """Trace the query `SELECT element AS name, ..., expression FROM source`."""
+        """Return the origin of an expression over the source's row.
+
+        It is traced as the last column of `SELECT element AS name, expression FROM source`, so that
+        it can read the exploded element by name. If its names cannot be resolved, it is taken to
+        show every column that it may read.
+        """
         projections = [self._project_element(name) for name in self._arrays]
         projections.append(make_projection(expression, "#value"))
         try:
@@ -289,7 +309,11 @@ class _SourceRow:
         return OriginTracer(resolved).trace(resolved.tree.expressions[-1])
 
     def _project_element(self, name: str) -> exp.Expr:
-        """Return the projection `element(array) AS name` for one entry of `explode`."""
+        """Return the projection `element(array) AS name` for one entry of `explode`.
+
+        `element` is a made-up function, which tells `origins.py` that the value is one element of
+        the array.
+        """
         try:
             array = parse_expression(self._arrays[name])
         except BadSql:  # `check` reports it

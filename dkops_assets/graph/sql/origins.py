@@ -117,7 +117,11 @@ class OriginTracer:
         return self._origins[id(projection)]
 
     def _trace_column(self, binding: Binding) -> Origin:
-        """Return the origin of a column of an input, a CTE or a subquery."""
+        """Return the origin of a column of an input, a CTE or a subquery.
+
+        A column of a UNION combines the origins of all branches. It counts as a copy of nothing if
+        the branches' columns may not line up as we think, or if it comes from a recursive CTE.
+        """
         source = binding.source
         if not source.scope:
             input_column = binding.input_column
@@ -150,7 +154,12 @@ class OriginTracer:
         return frozenset(shown)
 
     def _find_copies(self, node: exp.Expr) -> Copies:
-        """Return the input fields that an expression equals, for each way that it comes about."""
+        """Return the input fields that an expression equals, for each way that it comes about.
+
+        `lower(email)` gives one way, with a copy of `email` that has the step "lower". A constant
+        gives no way. An expression that computes its value, such as `a + b`, gives one way without
+        copies.
+        """
         binding = self._resolved.get_binding(node)
         if binding:
             return self._trace_column(binding).copies
@@ -178,7 +187,12 @@ class OriginTracer:
         return _change_each(copies, lambda copy: replace(copy, steps=(*copy.steps, step)))
 
     def _find_copies_of_choice(self, node: exp.Expr) -> Copies:
-        """Return the copies of an expression that gives one of its arguments, such as CASE."""
+        """Return the copies of an expression that gives one of its arguments, such as CASE.
+
+        Each branch adds its ways, marked as partial since only some rows take that branch. They
+        stay whole for `coalesce(id, 0)`, which only fills nulls, for a key that USING merges, and
+        for `ONE_OF`, which stands for a name that may mean any of several columns.
+        """
         join_keys = self._resolved.list_join_keys(node)
         if join_keys:
             copies = self._find_copies(join_keys[0][0])
@@ -195,7 +209,11 @@ class OriginTracer:
 
 
 def _has_unknown_place(projection: exp.Expr) -> bool:
-    """Tell whether a UNION may really pair this column with another than we think."""
+    """Tell whether a projection's true position in its SELECT is unknown.
+
+    That happens if the SELECT passes on undeclared columns. A UNION pairs columns by position, so
+    it may then pair this one with another than we think.
+    """
     return bool(projection.parent and projection.parent.meta.get(HAS_UNKNOWN_ORDER))
 
 
@@ -218,7 +236,10 @@ def _list_shown_arguments(node: exp.Expr) -> Iterator[exp.Expr]:
 
 
 def _merge_join_keys(left: Copies, right: Copies, side: str) -> Copies:
-    """Return the copies of the one column that USING makes of two, in a join of this side."""
+    """Return the copies of the one column that USING makes of two, in a join of this side.
+
+    `side` is "LEFT", "RIGHT", "FULL", or "" for an inner join.
+    """
     if side == "LEFT":
         return left
     if side == "RIGHT":

@@ -197,6 +197,7 @@ def find_cte(table: exp.Table) -> exp.CTE | None:
 
 def _list_visible_ctes(parent: exp.Expr, child: exp.Expr) -> list[exp.CTE]:
     """Return the CTEs that a node defines and that one of its children can read."""
+    # The child is itself a CTE. It sees those before it, and itself if it is recursive.
     if isinstance(parent, exp.With):
         count = child.index or 0
         if parent.args.get("recursive"):

@@ -142,7 +142,11 @@ class _Proof:
         return relation
 
     def refuse_unvisited_inputs(self) -> None:
-        """Refuse sliced rows that are read in a clause which `follow` does not enter."""
+        """Refuse sliced rows that are read in a clause which `follow` does not enter.
+
+        This is the safety net after `follow`: a sliced input that the proof never reached has not
+        been shown to stay within its slice. A table in a CTE that nothing uses is ignored.
+        """
         for table in self._resolved.tree.find_all(exp.Table):
             cte = table.find_ancestor(exp.CTE)
             is_in_unused_cte = cte and id(cte) not in self._visited
@@ -249,7 +253,11 @@ class _Proof:
     def _add_join(
         self, rows: _JoinedRows, right: _Relation, join: exp.Join, select: exp.Select
     ) -> None:
-        """Update `rows` for one more join, whose right side is given."""
+        """Update `rows` for one more join, whose right side is given.
+
+        `rows` describes the sources before the join, and `right` the one that it adds. `select` is
+        the SELECT that has the join, whose WHERE may hold the join's condition.
+        """
         side = "LEFT" if join.is_semi_or_anti_join else join.side
         condition = join.args.get("on")
         pairs = self._terms.list_equalities(condition)
@@ -265,7 +273,11 @@ class _Proof:
     def _check_subquery(
         self, query: exp.Expr, slices: SliceTerms | None, outer_slices: SliceTerms | None
     ) -> None:
-        """Require a subquery in an expression to read only the slice of the row that asks."""
+        """Require a subquery in an expression to read only the slice of the row that it is run for.
+
+        `slices` is the slice of the SELECT that holds the subquery. A subquery passes if it reads
+        no sliced input, if its WHERE matches on the slice, or if it is the list of an IN that does.
+        """
         inner = self.follow(query, slices or outer_slices)
         pairs: Equalities = []
         if isinstance(query.parent, exp.In) and _only_filters_rows(query.parent):
@@ -278,7 +290,11 @@ class _Proof:
     def _check_grouping(
         self, select: exp.Select, slices: SliceTerms | None, columns: list[Term]
     ) -> None:
-        """Require every group of a SELECT that aggregates to lie in one slice."""
+        """Require every group of a SELECT that aggregates to lie in one slice.
+
+        `columns` holds the terms of the SELECT's projections, to which `GROUP BY 1` refers. Of
+        GROUPING SETS, only the keys that are in every set count.
+        """
         group = select.args.get("group")
         if not group:
             for projection in select.expressions:
@@ -326,13 +342,20 @@ class _Proof:
 def _require_one_slice(
     slices: SliceTerms | None, keys: Iterable[Term], cause: str, node: exp.Expr
 ) -> None:
-    """Raise `AcrossSlices` unless rows that agree on the keys lie in one slice, or are unsliced."""
+    """Raise `AcrossSlices` unless rows that agree on the keys lie in one slice, or are unsliced.
+
+    `cause` and `node` give the error its words and its line.
+    """
     if slices and not keys_determine_slice(keys, slices):
         raise AcrossSlices(cause, node)
 
 
 def _restate_slices(branch: _Relation, columns: list[Term]) -> SliceTerms:
-    """Return the slice terms of a set operation's branch, written over the operation's columns."""
+    """Return the slice terms of a set operation's branch, written over the operation's columns.
+
+    `columns` holds the terms of the operation's result, by position. A slice term that needs a
+    column which the branch does not select is dropped.
+    """
     replacements: dict[Term, Term] = {}
     for old, new in zip(branch.columns, columns, strict=False):
         replacements.setdefault(old, new)

@@ -37,7 +37,10 @@ class Term:
     is_variable: bool = False
 
     def substitute(self, replacements: Mapping[Term, Term]) -> Term | None:
-        """Return the same value in other terms, or None if a column in it has no replacement."""
+        """Return the same value in other terms, or None if a column in it has no replacement.
+
+        With `{a: x}`, `lower(a)` becomes `lower(x)`, and `a + b` gives None.
+        """
         if self in replacements or self.is_variable:
             return replacements.get(self)
         arguments = []
@@ -151,7 +154,11 @@ def cast_term(term: Term, data_type: exp.Expr) -> Term:
 
 
 def keys_determine_slice(keys: Iterable[Term], slices: SliceTerms) -> bool:
-    """Tell whether rows that agree on the keys, such as those of a GROUP BY, lie in one slice."""
+    """Tell whether rows that agree on the keys, such as those of a GROUP BY, lie in one slice.
+
+    They do if each `slice_by` column can be computed from the keys alone. For example, the key `ts`
+    determines the slice `to_date(ts)`, but the key `to_date(ts)` does not determine the slice `ts`.
+    """
     known = {key: key for key in keys}
     for key in list(known):
         if key.name == _TRUNCATED_WITHIN_DAY:  # such a time still tells its date
@@ -161,7 +168,7 @@ def keys_determine_slice(keys: Iterable[Term], slices: SliceTerms) -> bool:
 
 
 def substitute_all(terms: Iterable[Term], replacements: Mapping[Term, Term]) -> frozenset[Term]:
-    """Return the terms that can be written with the replacements alone, written so."""
+    """Return the terms with the replacements applied, dropping any with an unreplaced column."""
     substituted = (term.substitute(replacements) for term in terms)
     return frozenset(term for term in substituted if term)
 
@@ -172,14 +179,21 @@ def add_reversed(equalities: Equalities) -> list[tuple[Term, Term]]:
 
 
 def find_equal_terms(terms: frozenset[Term], equalities: Equalities) -> frozenset[Term]:
-    """Return what else gives the same value as the terms, in rows where the equalities hold."""
+    """Return what else gives the same value as the terms, in rows where the equalities hold.
+
+    Given `a = b`, the term `to_date(a)` gives `to_date(b)`.
+    """
     pairs = add_reversed(equalities)
     directly_equal = {new for old, new in pairs if old in terms}
     return substitute_all(terms, dict(pairs)) | directly_equal
 
 
 def match_on_slice(left: SliceTerms | None, right: SliceTerms | None, pairs: Equalities) -> bool:
-    """Tell whether both relations are sliced, and the equalities pair only rows of one slice."""
+    """Tell whether both relations are sliced, and the equalities pair only rows of one slice.
+
+    `left` and `right` are the slice terms of two relations, or None for one without slices. `pairs`
+    holds the equalities of the condition that joins them, such as `a.day = b.day`.
+    """
     if not left or not right:
         return False
     sides = zip(left, right, strict=True)

@@ -74,6 +74,7 @@ class Binder:
         self._table_columns.clear()
 
     def get_binding(self, node: exp.Expr) -> Binding | None:
+        """Return the column that a node was bound to, or None if the node is no bound column."""
         entry = self._bindings.get(id(node))
         return entry[1] if entry else None
 
@@ -117,7 +118,7 @@ class Binder:
         return [item.meta[_BINDING] for item in expressions if _BINDING in item.meta]
 
     def _add_sources(self, scope: Scope) -> None:
-        """Record the output of a query, and each table and subquery that it reads."""
+        """Record in `sources` the output of a query, and each table and subquery that it reads."""
         query = scope.expression
         self.sources[id(query)] = Source(query, _number_columns(query), scope=scope)
         for node in list_sources(query):
@@ -172,7 +173,12 @@ class Binder:
         star.replace(make_marker(COMPUTED, columns))
 
     def _bind_column(self, column: exp.Expr, scope: Scope) -> None:
-        """Replace a column by a bound one, with a `Dot` for each field of a STRUCT after it."""
+        """Replace a column by a bound one, with a `Dot` for each field of a STRUCT after it.
+
+        A name that nothing supplies is recorded as unknown, and becomes a value that reads no
+        column. `WRITTEN` holds the first part of the name as the user wrote it, before `qualify`
+        added a table.
+        """
         assert isinstance(column, exp.Column)
         parts = [part.name for part in column.parts]
         written = column.meta.get(WRITTEN)
@@ -257,7 +263,11 @@ class Binder:
         return bindings
 
     def _guess_input_columns(self, wildcard: Binding, name: str) -> list[Binding]:
-        """Return the column `name` of each open input whose undeclared columns fill a wildcard."""
+        """Return what an undeclared name may stand for, if it is looked up in a wildcard.
+
+        The wildcard is followed back to the open inputs, which are those that may hold undeclared
+        columns. Each gives a guess: its column `name`.
+        """
         leaves = self.follow_to_inputs(wildcard)
         open_inputs = [leaf.source for leaf in leaves if leaf.name.startswith(WILDCARD)]
         guesses = [Binding(source, name, is_declared=False) for source in open_inputs]
@@ -329,7 +339,11 @@ class Binder:
     def _make_reference(
         self, bindings: list[Binding], scope: Scope | None, written: exp.Column | None = None
     ) -> exp.Expr:
-        """Return an expression for a name, given the columns that it may stand for."""
+        """Return an expression for a name, given the columns that it may stand for.
+
+        One binding gives that column, and reuses the node `written` if there is one. Several give a
+        coalesce if all are declared, and otherwise a call of the made-up function `ONE_OF`.
+        """
         if len(bindings) == 1:
             return self._make_column(bindings[0], scope, written)
         columns = [self._make_column(binding, scope) for binding in bindings]
@@ -385,7 +399,10 @@ def _is_undotted_name(node: exp.Expr) -> bool:
 
 
 def _is_hidden(source: exp.Expr, clause: exp.Expr) -> bool:
-    """Tell whether a source is the right side of a SEMI or ANTI join, seen from another clause."""
+    """Tell whether a source is the right side of a SEMI or ANTI join, seen from another clause.
+
+    The columns of such a source can be read only in that join's own ON.
+    """
     join = source.parent
     return isinstance(join, exp.Join) and join.is_semi_or_anti_join and join is not clause
 
@@ -398,7 +415,11 @@ def _find_declared(name: str, sources: list[Source]) -> list[Binding]:
 
 
 def _may_be_called(column: str, name: str) -> bool:
-    """Tell whether Spark may know a column by a name other than the one that we gave it."""
+    """Tell whether a source's column, which we call `column`, may be what a query calls `name`.
+
+    That can be so if we made the column's name up: for a projection without an alias, for the
+    result of `explode`, or for a wildcard.
+    """
     if column.startswith(UNNAMED):
         return not name.isidentifier()  # such as `upper(email)`
     if column == "col":

@@ -147,7 +147,11 @@ def _has_star(query: exp.Expr) -> bool:
 
 
 def _repair_duplicates(scopes: list[Scope], originals: list[exp.Select]) -> bool:
-    """Give distinct names to the columns of these scopes, and tell whether any needed one."""
+    """Give distinct names to the columns of these scopes, and tell whether any needed one.
+
+    `qualify` cannot expand a star over two columns of one name. The scopes belong to the qualified
+    copy, so the renamed columns are also written into `originals`, for the next attempt.
+    """
     is_repaired = False
     for scope in scopes:
         select = scope.expression
@@ -159,7 +163,10 @@ def _repair_duplicates(scopes: list[Scope], originals: list[exp.Select]) -> bool
 
 
 def _rename_duplicates(query: exp.Expr) -> bool:
-    """Rename the second `id` of a SELECT to `id#3`, after its place. Tell whether any was."""
+    """Give each repeated column name in a SELECT a suffix, and return whether any was repeated.
+
+    The suffix is the column's position: `SELECT id, a, b, id` ends in `id#3`.
+    """
     if not isinstance(query, exp.Select):
         return False
     names: set[str] = set()
@@ -186,6 +193,8 @@ def _repair_widths(query: exp.Expr, originals: list[exp.Select]) -> bool:
         return False
     known_widths = [len(branch.expressions) for branch in branches if not _list_wildcards(branch)]
     all_widths = [len(branch.expressions) for branch in branches]
+    # The names and the branches without wildcards show the true width. Failing those, the widest
+    # branch sets it.
     width = max(len(names), *known_widths, 0) or max(all_widths)
 
     is_repaired = False
@@ -218,7 +227,10 @@ def _list_wildcards(select: exp.Expr) -> list[exp.Expr]:
 
 
 def _fit_to_width(select: exp.Expr, original: exp.Select, width: int) -> None:
-    """Give `original` the expanded columns of `select`, its wildcards filling the missing places.
+    """Rewrite a SELECT so that it has `width` columns, to line up with other branches or names.
+
+    `select` is the qualified copy, whose stars are expanded, and `original` is the SELECT that is
+    changed. The wildcards are replaced by as many made-up columns as are missing.
 
     A SELECT that is too narrow and has no wildcard may explode a MAP, which gives two columns.
     Otherwise it reads a table with more columns than its contract declares, and gets columns of

@@ -97,7 +97,10 @@ def list_sources(select: exp.Expr) -> list[exp.Expr]:
 
 
 def has_alias(unique_alias: str, qualifier: str) -> bool:
-    """Tell whether a qualifier names a source. The second `t` of one SELECT is renamed `t#1`."""
+    """Tell whether a qualifier, such as the `t` of `t.id`, names the source with this alias.
+
+    An alias that a SELECT repeats was made unique with a suffix, so `t` also names `t#1`.
+    """
     return qualifier in (unique_alias, unique_alias.rpartition("#")[0])
 
 
@@ -110,7 +113,11 @@ def _wrap_in_select(query: exp.Expr) -> exp.Select:
 
 
 def _record_written_name(node: exp.Expr) -> None:
-    """Put an identifier in lower case, and mark a node that sqlglot also generates by itself."""
+    """Put an identifier in lower case, or note under `WRITTEN` what the user called a node.
+
+    Columns, coalesces, tables and CTEs get the note. sqlglot later adds columns and coalesces of
+    its own, for stars and USING, and these are recognised by having none.
+    """
     if isinstance(node, exp.Identifier):
         # A name may be empty, as after `PIVOT (... IN (''))`, and sqlglot's lineage refuses that.
         node.set("this", node.name.lower() or UNNAMED)
@@ -127,6 +134,9 @@ def _give_tables_unique_names(nodes: list[exp.Expr]) -> dict[str, tuple[str, ...
 
     A mention keeps its old name as its alias. Without this step, sqlglot would take a column's
     qualifier for a CTE of that name which the SELECT does not read.
+
+    The new names are `#cte0`, `#table0` and so on. The result is like
+    `{"#table0": ("sales", "orders")}`.
     """
     ctes = [node for node in nodes if isinstance(node, exp.CTE)]
     cte_names = {id(cte): f"#cte{number}" for number, cte in enumerate(ctes)}
@@ -192,7 +202,10 @@ def _rewrite_select(select: exp.Select) -> None:
 
 
 def _move_pivots_off_joins(select: exp.Select) -> None:
-    """Make a subquery of the joins that a PIVOT follows, since it applies to all of them."""
+    """Make a subquery of the joins that a PIVOT follows, since it applies to all of them.
+
+    `FROM a JOIN b PIVOT (...)` becomes `FROM (SELECT * FROM a JOIN b) PIVOT (...)`.
+    """
     joins = list(select.args.get("joins") or ())
     for clause in [*joins, select]:
         pivots = clause.args.pop("pivots", None)
@@ -250,7 +263,11 @@ def _joins_by_name(join: exp.Expr) -> bool:
 
 
 def _rewrite_source(source: exp.Expr) -> exp.Expr:
-    """Return a plain table or a subquery that gives the same columns as an item of FROM."""
+    """Return a plain table or a subquery that gives the same columns as an item of FROM.
+
+    `t AS x(a, b)` becomes `(SELECT * FROM t AS x) AS x(a, b)`. VALUES, a lateral view and a table
+    function become a subquery with one projection for each column. A PIVOT adds a subquery on top.
+    """
     alias = source.alias
     column_names = source.alias_column_names
     pivots = source.args.pop("pivots", None) or []
@@ -413,7 +430,7 @@ def find_starred_struct(star: exp.Expr, aliases: Collection[str]) -> exp.Expr | 
     qualifiers = [part.copy() for part in star.parts[:-1]]
     if len(qualifiers) == 1 and qualifiers[0].name in aliases:
         return None
-    # sqlglot calls the parts of any dotted name so, counted from its end.
+    # sqlglot stores `a.b.c` as db=a, table=b and this=c, even where these are a STRUCT's fields.
     parts = zip(("this", "table", "db"), reversed(qualifiers), strict=False)
     struct = exp.Column(**dict(parts))
     struct.meta[WRITTEN] = star.meta.get(WRITTEN)
@@ -421,7 +438,11 @@ def find_starred_struct(star: exp.Expr, aliases: Collection[str]) -> exp.Expr | 
 
 
 def _bracket_ordinals(select: exp.Select) -> None:
-    """Hide the `1` of `GROUP BY 1` and `ORDER BY 1`, which sqlglot miscounts after a wildcard."""
+    """Turn `GROUP BY 1` into `GROUP BY (1)`, and likewise in ORDER BY.
+
+    sqlglot would replace a bare number by the column at that position, and it miscounts after a
+    wildcard. It leaves a number in brackets alone.
+    """
     for clause in (select.args.get("group"), select.args.get("order")):
         if not clause:
             continue

@@ -58,6 +58,10 @@ class Source:
 
     @property
     def is_own_aliases(self) -> bool:
+        """Whether the source is a SELECT's own list of aliases, and not something in its FROM.
+
+        In `SELECT a + 1 AS b, b * 2 FROM t`, the second `b` comes from such a source.
+        """
         return isinstance(self.node, exp.Select)
 
     @property
