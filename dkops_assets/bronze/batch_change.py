@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 
 
 def copy_ledger(view: TableView[Ledger]) -> Ledger:
-    """Return a copy of the table's ledger, to be changed freely. A new table's is empty."""
+    """Return a copy of the table's ledger, its list of deliveries, to be changed freely.
+
+    `view.cursor` makes a new copy each time that it is read. A new table gets an empty ledger.
+    """
     return view.cursor or Ledger()
 
 
@@ -150,6 +153,7 @@ class BatchChange:
 
         A batch that only deletes still needs a commit, and gets an empty set of rows for it.
         """
+        # `offered` is set where the rows are only counted as they are written.
         has_new_rows = bool(write.count or write.offered)
         if self.mode == Append() and not has_new_rows:
             return None

@@ -178,6 +178,9 @@ def rehearse_reload(
 ) -> PlannedWrite | None:
     """Return the write that a reload of these files would make. Nothing is written or reported.
 
+    When a lost ledger is rebuilt, the rows of this write are compared with the stored ones, to find
+    out which file gave which rows.
+
     Args:
         listing: The listing of Landing that the files come from.
         ledger: Stands in for the view's ledger, and has a delivery for each file.
@@ -209,6 +212,7 @@ def _find_replaced_deliveries(
     newest = ledger.files.get(name)
     if on_change == "append" or contract.is_streaming or not newest:
         return []
+    # `overwrites` remembers that both came on one day, if the new content is only loaded later.
     came_on_same_day = newest.date == arriving.date or newest.id == arriving.overwrites
     if not came_on_same_day:
         return []
@@ -227,6 +231,9 @@ def _enter_deliveries(
     """Make each held delivery its file's newest in the ledger, and return their entries.
 
     The rows of the deliveries that they replace are withdrawn in the same batch.
+
+    `held` has the record of each of `files`. `load` is their place in the order of arrival, except
+    for a delivery whose retraction was undone, which returns to the place that it had.
     """
     ledger = change.ledger
     entries = []
@@ -379,7 +386,8 @@ def _mark_as_refused(ledger: Ledger, name: str, record: Unloaded) -> None:
 def _note_refused_reload(ledger: Ledger, name: str, entry: Entry) -> int:
     """Note new content that a reload refused as a delivery of its own, and return its number.
 
-    Retracting that number then costs none of the rows that the file gave before.
+    Retracting that number then costs none of the rows that the file gave before. The empty date
+    marks the record as a refused reload.
     """
     record = ledger.find(name, entry.digest, "refused")
     if not record:

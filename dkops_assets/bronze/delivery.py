@@ -84,6 +84,7 @@ def plan_delivery(
     yield Remarks(warnings=_describe_absent_columns(staged, provenance))
     yield Remarks(warnings=_describe_guessed_date_orders(view, staged, provenance))
 
+    # Arrow can judge only files, not streams, and only if they were staged on this machine.
     if staged.is_at_hand and provenance.files and not needs_spark(view, contract):
         verdicts = judge_in_arrow(view, contract, staged, provenance, renames, mode)
     else:
@@ -92,6 +93,7 @@ def plan_delivery(
 
     tally = verdicts.counted
     yield remark_on_rows(tally, verdicts.results)
+    # `flagged` counts the valid rows that have something in `_rescued_data`.
     if tally.flagged and not undeclared_warnings:
         flagged_rows = format_row_count(tally.flagged)
         warning = f"{flagged_rows} with fields that the contract does not declare: see {RESCUED}."
@@ -121,6 +123,7 @@ def judge_empty_delivery(view: TableView[Ledger], entries: Sequence[Entry]) -> R
     table = view.entity.table
     if not table.aggregates:
         return Remarks()
+    # `layout.shaped` has the table's columns whose types are fully known.
     column_types = {column.name: column.type for column in view.layout.shaped}
     no_rows = empty_frame(view.engine.spark, column_types)
     tally = Tally(0)

@@ -70,6 +70,7 @@ def plan_bronze(view: TableView[Ledger]) -> Plan[Ledger]:
 
     edit_warning = build_reload_advice(view, ingest, ledger)
     last_batch_before_run = ledger.batch
+    # If the ledger has no contract to compare later edits with, today's is noted first.
     if ledger.readings.columns is None:
         view = yield _remember_contract(view, ingest)
 
@@ -176,6 +177,7 @@ def _refuse_switched_loader(view: TableView[Ledger], ledger: Ledger, loader: _Lo
 
     A stream's checkpoint and the ledger of files each know nothing of what the other has loaded.
     """
+    # `pull` numbers the reads of a stream, and is 0 for any other source.
     was_stream = bool(ledger.stream.pull)
     is_stream = loader is load_stream
     if ledger.batch and is_stream != was_stream:
@@ -308,6 +310,7 @@ def _find_waiting(view: TableView[Ledger]) -> Waiting:
     listing, files = walk_landing(engine.storage, str(ingest.path), ingest.contract.source)
     if ingest.contract.is_snapshot:
         ledger = view.archive.whole(ledger)
+    # `unsettled` leaves out the files that the ledger's archive knows as loaded and unchanged.
     listing.files = sorted(view.archive.unsettled(ledger, files), key=get_arrival_order)
     changes = find_changed_files(view, listing, ledger, ingest.contract)
     if changes.due:
@@ -319,8 +322,9 @@ def _find_waiting(view: TableView[Ledger]) -> Waiting:
 def _tidy_up(view: TableView[Ledger]) -> None:
     """Do what has to wait until a run's state is saved.
 
-    That is to delete the archive pages that no saved ledger names, to back up the retractions, and
-    to delete from a stream's inbox the records that the table now has.
+    A long ledger keeps its old entries in archive files, and those that no saved ledger names are
+    deleted. The retractions are backed up. A stream first copies its records to an inbox folder,
+    and those that the table now has are deleted there.
     """
     ledger = copy_ledger(view)
     saved_ledgers = [ledger]

@@ -11,8 +11,8 @@ from dkops_assets.state.view import TableView
 def find_promotions_reading(view: TableView[Ledger]) -> list[IngestionContract]:
     """Return the contracts of the Silver tables that read this Bronze table, paused ones too.
 
-    A promotion with several sources has a variant of its contract for each. The one for this table
-    is returned.
+    A promotion is the flow that builds a Silver table. One with several sources has a variant of
+    its contract for each source, and the variant for this table is returned.
     """
     contracts = []
     for entity in view.engine.project.graph.known.values():

@@ -1,8 +1,11 @@
 """Compares a Bronze contract with the one that the table's rows were read under.
 
-An edit that declares more is made good from `_rescued_data`, by `planner`. Any other edit of how
-files are read holds for later deliveries only, and the user is told how to read the earlier ones
-again.
+When an edit declares a new column, field or alias, a *backfill* gives earlier rows their values
+from `_rescued_data` (see `planner`). Any other edit of how files are read holds for later
+deliveries only, and the user is told how to read the earlier ones again.
+
+The ledger is the table's list of deliveries. Its `Readings` keep two copies of the contract's
+columns: `filled` as of the last backfill, and `columns` as of the last run.
 """
 
 from collections.abc import Iterator
@@ -48,7 +51,10 @@ _LOSSY_KINDS = ("DATE", "FLOAT")  # a wider type would have kept more of the fil
 
 
 def declared_columns(view: TableView[Ledger], ingest: Ingest) -> dict[str, ColumnReading]:
-    """Return what the contract says today of each business column."""
+    """Return what the contract says today of each business column.
+
+    The ledger stores the result, and a later run compares with it to find what was edited.
+    """
     source = ingest.contract.source
     described = {}
     for column in list_known_columns(view.entity.table, ingest.contract, None):
@@ -98,7 +104,11 @@ def mark_edits_reported(view: TableView[Ledger], ingest: Ingest, readings: Readi
 
 
 def build_reload_advice(view: TableView[Ledger], ingest: Ingest, ledger: Ledger) -> str | None:
-    """Return a warning if an edit of the contracts would have read earlier deliveries otherwise."""
+    """Return a warning if an edit of the contracts would have read earlier deliveries otherwise.
+
+    The warning lists the edits, and says how to read those deliveries again. The result is None if
+    no such edit was made since the last run, or if nothing has been loaded.
+    """
     before = ledger.readings.columns
     if before is None or not ledger.batch:
         return None
@@ -109,6 +119,7 @@ def build_reload_advice(view: TableView[Ledger], ingest: Ingest, ledger: Ledger)
         return None
 
     has_rejects = _has_quarantined_rows(view)
+    # An edit of these two settings matters only if the table has rows that it could affect.
     matters = {
         "on_invalid": has_rejects or earlier_settings.get("on_invalid") == fingerprint("rescue"),
         "timezone": any("TIMESTAMP" in column.type.upper() for column in before.values()),
@@ -142,7 +153,11 @@ def build_reload_advice(view: TableView[Ledger], ingest: Ingest, ledger: Ledger)
 def _describe_column_edits(
     before: dict[str, ColumnReading], columns: dict[str, ColumnReading], record_filter: str | None
 ) -> list[str]:
-    """Return a phrase for each edit of a column that a backfill cannot make good."""
+    """Return a phrase for each edit of a column that a backfill cannot make good.
+
+    An example is "the format of ordered_at". `record_filter` is the SQL of the contract's `filter`.
+    Any edit of a column that the filter reads counts, since the dropped records were not kept.
+    """
     edits = []
     for name, column in columns.items():
         earlier = _find_reading(before, name, *column.aliases)
@@ -156,8 +171,13 @@ def _describe_column_edits(
 
 
 def has_rows_up_to(view: TableView[Ledger], batch: int) -> bool:
-    """Tell whether the table or its quarantine still has a row of this batch or an earlier one."""
+    """Tell whether the table or its quarantine still has a row of this batch or an earlier one.
+
+    Batch numbers rise with each write. After a `--reload`, the planner asks this about the last
+    batch before the run. If no such row is left, the warning of `build_reload_advice` is not given.
+    """
     tables = [view.table, open_table(view.engine, view.entity.quarantine)]
+    # `query` calls its table `t`.
     query = f"SELECT 1 AS found FROM t WHERE {BATCH} <= {batch} LIMIT 1"
     return any(table.query(query) for table in tables if table)
 
@@ -172,7 +192,7 @@ def _find_reading(columns: dict[str, ColumnReading], *names: str | None) -> Colu
 
 
 def _yield_edited_keys(earlier: ColumnReading, column: ColumnReading) -> Iterator[str]:
-    """Yield the keys whose edit could change a value that the table already has."""
+    """Yield a column's contract keys, such as "format", whose edit could change a stored value."""
     old_type = parse_type(earlier.type)
     new_type = parse_type(column.type)
     if any(old_type.contains(kind) and not new_type.contains(kind) for kind in _LOSSY_KINDS):
@@ -186,7 +206,11 @@ def _yield_edited_keys(earlier: ColumnReading, column: ColumnReading) -> Iterato
 
 
 def _fingerprint_settings(view: TableView[Ledger], ingest: Ingest) -> dict[str, str]:
-    """Return a fingerprint of each setting that says how records are read, by its name."""
+    """Return a fingerprint of each setting that says how records are read, by its name.
+
+    A fingerprint is a hash. The ledger stores these, so that the next run can name the settings
+    that were edited. A setting that is empty or not given is left out.
+    """
     contract = ingest.contract
     source = ingest.contract.source
     written = source.model_dump(include=_SOURCE_KEYS, by_alias=True, exclude_defaults=True)

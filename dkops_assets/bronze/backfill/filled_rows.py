@@ -3,6 +3,10 @@
 Spark writes what the rows have rescued to staging. `rescued_records` types it here, a batch at a
 time, and the values (the gains) are staged and joined to their rows. So the server needs no Python,
 and this process holds no more than a batch. `planner` calls this.
+
+Some working columns travel with the rows. FILE_INDEX is the position of a row's file in the list of
+files, POSITION numbers the row, BROKEN lists the rules that it breaks, and RECORD is its text for
+the quarantine. A name such as `__taken0` ends in a column's position in the reading plan.
 """
 
 from __future__ import annotations
@@ -76,7 +80,10 @@ def find_rescued_fields(
     known: Sequence[Column],
     plan: ReadingPlan,
 ) -> list[dict[str, FieldSummary]]:
-    """Return the rescued fields, with their shapes, of each file that has any.
+    """Return each file's fields in `_rescued_data`, with the types that their values show.
+
+    The planner derives from them the columns that `merge_schema` adds, and the inner types of a
+    column that is declared as just STRUCT, ARRAY or MAP. A file that rescued nothing is left out.
 
     Args:
         staging: Where the rows pass through.
@@ -122,9 +129,9 @@ class FilledRows:
         self._stored_names = {name.lower() for name in types}
 
     def fill(self, rows: DataFrame) -> tuple[DataFrame, list[Rule]]:
-        """Return the rows with their new values, and the rules that BROKEN numbers.
+        """Return the rows with their new values, and the rules that BROKEN has indexes into.
 
-        The rows have the table's columns, and FILE_INDEX for their file. They also gain CHANGED and
+        `rows` must have the table's columns and FILE_INDEX. The result also has CHANGED, BROKEN and
         RECORD.
         """
         numbered = self._staging.keep(
@@ -137,6 +144,7 @@ class FilledRows:
             are_own.append(has_value_from_file_sql(column) if self._is_stored(column) else "false")
         for_python = [POSITION, RESCUED, f"array({', '.join(are_own)})", *held]
         folder = _write_rescued(self._staging, numbered, for_python)
+        # A first pass looks for values that prove a file's decimal mark or date order.
         if any(file.needs_signs for file in self._files):
             for file, batch in self._read_rows(folder):
                 if file.needs_signs:
@@ -158,7 +166,8 @@ class FilledRows:
     def _build_held_sql(self, column: Column) -> str:
         """Return SQL for what Python has to know of a column's stored value.
 
-        That is the value if it can gain fields, and else only whether there is one.
+        A value that contains a STRUCT can gain fields, so Python gets all of it. Of any other,
+        Python gets true if there is a value, and null if there is none.
         """
         if self._is_stored(column) and column.data_type.contains("STRUCT"):
             return _build_plain_sql(quote_name(column.name), column.data_type)
@@ -174,7 +183,7 @@ class FilledRows:
             yield self._files[index], rows
 
     def _stage_gains(self, rescued_folder: str, plan: ReadingPlan) -> StagedDelivery:
-        """Stage a row for each stored one that has a rescued value for the columns."""
+        """Type the rescued values, and stage them with one row for each stored row that has any."""
         folder = self._staging.new_folder()
         staged = StagedMember()
         with self._staging.local(folder) as local:
@@ -192,7 +201,11 @@ class FilledRows:
         )
 
     def _join_gains(self, rows: DataFrame, gains: DataFrame) -> DataFrame:
-        """Put the gained values in place of the stored ones, which stay as `__before0` etc."""
+        """Put the gained values in place of the stored ones, which stay as `__before0` etc.
+
+        `__taken0` is true where the first column took a rescued value. Such a row also gets the
+        `_rescued_data` that is left, without the values that were taken.
+        """
         filled = {column.name.lower() for column in self._plan.columns}
         gained = [
             POSITION,
@@ -243,7 +256,10 @@ class FilledRows:
         return rows.withColumns(values)
 
     def _judge_rows(self, rows: DataFrame) -> tuple[DataFrame, list[Rule]]:
-        """Mark the rows that have changed, and those that still lack a required value."""
+        """Mark the rows that have changed, and those that still lack a required value.
+
+        Return the rows, and all the rules that BROKEN has indexes into.
+        """
         rules = typing_rules(self._contract, self._plan.columns)
         differences = []
         required = []
@@ -253,8 +269,8 @@ class FilledRows:
             after = make_comparable(name, kind)
             before = make_comparable(f"__before{number}", kind)
             differences.append(f"NOT {after} <=> {before}")
-            # A forgotten file may well have shown how to read a value, so its row must not go to
-            # quarantine.
+            # This adds the rule that `unknown_convention_rule` numbers. A file that the ledger has
+            # forgotten may well have shown how to read the value, so the row is not quarantined.
             ambiguous = rules[Fault.AMBIGUOUS.rule(number)]
             if ambiguous.action == "quarantine":
                 ambiguous = replace(ambiguous, action="fail")
@@ -273,7 +289,10 @@ class FilledRows:
         return judge_by_more_rules(rows, required, len(rules)), [*rules, *required]
 
     def _build_record_sql(self) -> str:
-        """Return SQL for a stored row's record as JSON, with its rescued values, for quarantine."""
+        """Return SQL for a stored row's record as JSON, with its rescued values, for quarantine.
+
+        A row with `id` 1 and the rescued data `{"note":"x"}` gives `{"id":1,"note":"x"}`.
+        """
         business = {name: kind for name, kind in self._types.items() if not name.startswith("_")}
         values = [(name, json_value_sql(quote_name(name), kind)) for name, kind in business.items()]
         stored = json_object(values) or "NULL"
@@ -284,6 +303,7 @@ class FilledRows:
         )
         fields = f"map_entries(try_cast(try_parse_json({RESCUED}) AS MAP<STRING, VARIANT>))"
         member = f"concat({json_value_sql(key, STRING)}, ':', {json_of('__field.value')})"
+        # This drops the first and the last character, which are the object's braces.
         stored_members = f"regexp_replace({stored}, '^.|.$', '')"
         rescued_members = f"transform({fields}, __field -> {member})"
         return f"concat('{{', concat_ws(',', {stored_members}, {rescued_members}), '}}')"
@@ -336,7 +356,11 @@ def _build_gains_batch(rows: Sequence[FilledRow], plan: ReadingPlan) -> pa.Recor
 
 
 def _build_plain_sql(value: str, kind: Type, depth: int = 0) -> str:
-    """Return SQL for a value as `ValueReader` gives it: times as numbers, a VARIANT as JSON."""
+    """Return SQL for a value as `ValueReader` gives it: times as numbers, a VARIANT as JSON.
+
+    `value` is SQL of the type `kind`. A DATE `day` gives `unix_date(day)`, and nested values are
+    converted part by part. `depth` keeps the variables of nested lambdas apart.
+    """
     item = f"__item{depth}"
     key = f"__key{depth}"
     if kind.kind == "STRUCT":

@@ -8,6 +8,9 @@ it follows a reload.
 Rows are written again by whole *units*, because that is how the quarantine and Silver know them. A
 unit is a delivery, or a load if the table has snapshots or its source has no files. The ledger's
 *readings* say how each file was read, such as its decimal mark.
+
+While rows are judged, FILE_INDEX is the position of a row's file in `_Backfill._files`. CHANGED is
+true if the row gained a value, and ERASED if it belongs to a person whose data was erased.
 """
 
 from __future__ import annotations
@@ -191,8 +194,8 @@ class _Backfill:
     ) -> list[Column]:
         """Return the columns that loading the stored files today would give the table.
 
-        Those are the known ones, where the rescued values give a shape to a bare STRUCT, ARRAY or
-        MAP, and those that a newly set `merge_schema` adds.
+        Those are the known ones, and any that a newly set `merge_schema` adds. A column that is
+        declared as just STRUCT, ARRAY or MAP gets its inner types from the rescued values.
         """
         view = self._view
         has_bare_type = any(column.data_type.is_bare for column in known)
@@ -204,7 +207,7 @@ class _Backfill:
         return list_delivered_columns(known, fields, view.entity.table, self._contract.source)
 
     def _is_due_default(self, file: StoredFile, column: Column) -> bool:
-        """Tell whether a file's rows are to get a new column's default, having no value for it."""
+        """Tell whether a column is new and has a default, and the file gave it no value."""
         return takes_default(self._readings, column) and column.name not in file.filled
 
     def _unit_of(self, file: StoredFile) -> int:
@@ -276,7 +279,7 @@ class _Backfill:
     def _amend_readings(self, rescued_files: Sequence[RescuedFile]) -> Readings:
         """Return the readings with the decimal marks and date orders that the new values showed.
 
-        A column that is declared later still may show neither, and is then read by these.
+        The next backfill needs them, if the values of its columns prove no mark or order.
         """
         amended: dict[int, list[FileReading]] = {}
         for file, rescued in zip(self._files, rescued_files, strict=True):

@@ -3,6 +3,9 @@
 `filled_rows` brings the rows here, so this module needs no Spark. They pass twice. First a file's
 values give signs of their decimal mark and date order, which together are its convention. Then they
 are typed by the rules of `formats`. A `position` is a column's index in the plan.
+
+A *sign* is a value with only one reading: `1,5` proves a decimal comma, and `31/01/2026` that the
+day comes first. A row's `members` are the keys of its `_rescued_data`, each with its JSON text.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -97,7 +100,8 @@ class RescuedFile:
         self._keys = [keys.get(column.name, ()) for column in plan.columns]
         self._types = {key: file.type_of(key, plan.source) for key in chain(*self._keys)}
         self._earlier_types = [find_earlier_type(readings, column) for column in plan.columns]
-        # Today's settings count only where the file left a doubt.
+        # Today's settings count only where the file left a doubt. It left none if it proved
+        # exactly one mark or order, in which case its reading has a single bit set.
         self._decimal = file.reading.decimal
         self._date_order = file.reading.date_order
         if not self._decimal and file.reading.marks not in MARK_BITS.values():
@@ -110,7 +114,7 @@ class RescuedFile:
 
     @property
     def reading(self) -> FileReading:
-        """What the file showed at its load, and what its rescued values have shown since."""
+        """The file's reading from the ledger, with the marks and orders that `add_signs` found."""
         marks, orders = self._collect_signs()
         return self._file.reading._replace(
             marks=sum(MARK_BITS[mark] for mark in marks),
@@ -152,7 +156,8 @@ class RescuedFile:
     def fill(self, row: StoredRow) -> FilledRow | None:
         """Return what a row gains, or None if it has no rescued value for the columns.
 
-        All signs must be known.
+        If `needs_signs` is true, all the file's rows must have passed `add_signs` first. A value
+        that does not fit its column stays rescued, and is listed in the result's `faults`.
         """
         members = split_members(row.rescued)
         filled = FilledRow(row.number)
@@ -178,13 +183,20 @@ class RescuedFile:
         return filled
 
     def _has_own_values(self, position: int) -> bool:
-        """Tell whether the file has filled a column under a name that was already declared."""
+        """Tell whether a column already has values from this file that no rescued key outranks.
+
+        A rescued key outranks them if it is the column's best key, and every record has it.
+        """
         keys = self._keys[position]
         has_better_name = bool(keys) and keys[0] in self._file.reading.names
         return self._plan.columns[position].name in self._file.filled and not has_better_name
 
     def _get_held_value(self, position: int, row: StoredRow, members: Collection[str]) -> Any:
-        """Return a row's stored value, or None if it is a default that stood in for a new alias."""
+        """Return the value that a row keeps in a column, or None if a rescued value may fill it.
+
+        That is usually the stored value. But a row may have got the column's default only because
+        its value came under an alias that was not declared yet. Such a default counts as None.
+        """
         column = self._plan.columns[position]
         if column.default is None or (row.are_own[position] and self._has_own_values(position)):
             return row.values[position]
@@ -192,7 +204,7 @@ class RescuedFile:
         return None if has_alias else row.values[position]
 
     def _choose_key(self, position: int, members: Collection[str], held: Any) -> str | None:
-        """Return the key from which a row's column is filled.
+        """Return the rescued key from which a row's column is filled, or None if there is none.
 
         A row that already has a value, `held`, can only gain fields of a STRUCT.
         """
@@ -259,9 +271,10 @@ class RescuedFile:
         return marks, orders
 
     def _get_reader(self, position: int) -> ValueReader:
-        """Return a column's reader.
+        """Return the reader that types a column's values, which is made on first use.
 
-        Its own values decide its convention, and where they are silent the file's do.
+        The column's signs decide its decimal mark or date order. If it has none, the contract's
+        setting decides, and then the signs of the whole file.
         """
         if position not in self._readers:
             column = self._plan.columns[position]
@@ -299,6 +312,7 @@ class RescuedShapes:
         for summary in self.fields.values():
             summary.kind = find_restored_type(summary.kind)
             summary.shape = VOID if summary.kind in (STRING, VARIANT) else summary.kind
+        # The keys that came as text or JSON, so that only their values can show a type.
         self._open_keys = [
             key for key in file.keys if file.type_of(key, plan.source) in (STRING, VARIANT)
         ]
@@ -319,6 +333,7 @@ class RescuedShapes:
 
 
 def _parse_or_none(text: str) -> Any:
+    """Return the value of a JSON text, or None if the text is invalid."""
     try:
         return decode_json(text)
     except InvalidJson:

@@ -28,7 +28,9 @@ from dkops_assets.formats.values.reader import TypedValue, ValueReader
 from dkops_assets.formats.values.texts import build_json_object, to_json_text
 
 _SPARK_JSON = ValueReader(Source(), "UTC")  # for typed values, which were rescued in one spelling
+# Matches `{"id":` or `, "name": `, up to the value. Group 1 is the key with its quotes.
 _MEMBER_START = re.compile(r'\s*[{,]\s*("(?:[^"\\]|\\.)*+")\s*:\s*')
+# Finds where a JSON value ends. Numbers stay text, since only that position is used.
 _SKIP_VALUE = json.JSONDecoder(parse_int=str, parse_float=str).raw_decode
 _DOUBLE = Type("DOUBLE")
 _LOCAL_TIME = Type("TIMESTAMP_NTZ")
@@ -42,6 +44,7 @@ _WRAPPED_TYPES = {"timestamp_nanos": TIMESTAMP, "local_timestamp_nanos": _LOCAL_
 def split_members(text: str) -> dict[str, str]:
     """Return the keys of a JSON object, each with the unparsed text of its value.
 
+    For `{"a": [1, 2]}` that is `{"a": "[1, 2]"}`, so an unused value can be stored again unchanged.
     The result is empty for any other text, and for an object that repeats a key.
     """
     members: dict[str, str] = {}
@@ -92,7 +95,7 @@ def restore_value(rescued: Any, kind: Type) -> Any:
 
 
 def find_restored_type(kind: Type) -> Type:
-    """Return the type of what `restore_value` gives."""
+    """Return the type of what `restore_value` gives: `kind`, with its Avro wrappers unwrapped."""
     logical_type = _find_wrapped_avro_type(kind)
     if logical_type:
         return _WRAPPED_TYPES.get(logical_type, STRING)
@@ -144,8 +147,8 @@ def _fill_struct(
         if key is None:
             continue
         if stored[name] is None:
-            # A field that was always declared may have been null beside `_id`, which must not pass
-            # for `id` now.
+            # If `id` was always declared and is null, a rescued `_id` is another field. So unless
+            # the field is new, the key must have the same punctuation around it as the name.
             may_fill = earlier_field == VOID or extract_signs(key) == extract_signs(name)
         else:
             may_fill = key == name and field_type.contains("STRUCT")
@@ -163,7 +166,7 @@ def _fill_struct(
 def _fill_items(
     reader: ValueReader, stored: list[Any], rescued: list[Any], kind: Type, earlier: Type | None
 ) -> TypedValue:
-    """Fill the items of an ARRAY, or the values of a MAP."""
+    """Do as `fill_gaps` for the items of an ARRAY, or the values of a MAP, position by position."""
     earlier_item = earlier
     if earlier and earlier.fields:
         earlier_item = earlier.element
@@ -183,7 +186,10 @@ def _fill_items(
 
 
 def _find_wrapped_avro_type(kind: Type) -> str | None:
-    """Return the logical type that a wrapper stands for, or None if the type is no wrapper."""
+    """Return the logical type that a wrapper stands for, or None if the type is no wrapper.
+
+    A wrapper is a STRUCT of one field: `STRUCT<__avro_uuid: BINARY>` stands for "uuid".
+    """
     if kind.kind != "STRUCT" or len(kind.fields) != 1:
         return None
     field_name, _ = kind.fields[0]

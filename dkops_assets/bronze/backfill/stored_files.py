@@ -41,16 +41,21 @@ class StoredFile:
 
     # Of its delivery, or of its load if the source has no files; 0 for another tool's rows.
     number: int
+    # Its position in its archive, or 0 if it is in none.
     member: int
     load: int
     label: str  # for messages
     reading: FileReading  # if the ledger has forgotten it, the little that the contract tells
-    is_remembered: bool
+    is_remembered: bool  # False if the ledger has forgotten how the file was read
     keys: tuple[str, ...]  # that its rows have in `_rescued_data`
-    filled: tuple[str, ...]  # the columns in which it has a value of its own
+    filled: tuple[str, ...]  # the columns in which some row has a value that is not the default
 
     def type_of(self, key: str, source: Source) -> Type:
-        """Return the type that a rescued key had in the file."""
+        """Return the type that a rescued key had in the file.
+
+        If the ledger has noted none, that is STRING for a format of text cells such as CSV, and
+        VARIANT (any JSON value) for the others.
+        """
         written = dict(self.reading.types).get(key)
         if written:
             return parse_type(written, observed=True)
@@ -61,10 +66,14 @@ class StoredFile:
     def keys_by_column(
         self, columns: Sequence[Column], source: Source
     ) -> dict[str, tuple[str, ...]]:
-        """Return, by column, the rescued keys that a load would take for it today, best first."""
+        """Return, by column, the rescued keys that a load would take for it today, best first.
+
+        If `amount` has gained the alias `amt`, which this file rescued, the result is `{"amount":
+        ("amt",)}`. A column that no rescued key can fill is left out.
+        """
         matched = match_names(self.reading.names, columns)
-        # The ledger remembers only the keys that every record has. A value shows that its column
-        # had one more.
+        # The ledger remembers only the names that every record has. If another column has values,
+        # some records had that column too, so its name is added.
         unnamed = [
             column.name_in_files
             for column in columns
@@ -98,6 +107,8 @@ class StoredFiles:
         self._ledger = view.archive.whole(copy_ledger(view))
         self._names = {entry.id: name for name, entry in self._ledger.loaded() if entry.id}
         self.has_files = not ingest.is_read_by_spark(view.engine.settings)
+        # `_number` and `_member` are SQL for a row's `StoredFile.number` and `StoredFile.member`.
+        # The high bits of `_row` hold the position of the row's file in its archive.
         self._number = f"coalesce({FILE_ID if self.has_files else LOAD}, 0)"
         archives = build_constant_array(
             [number for number in self._names if self._may_have_members(number)], "long"
@@ -132,7 +143,7 @@ class StoredFiles:
                 if has_value
             )
             reading = self._recall_reading(number, member)
-            if reading and reading.marks is None:  # a plain file writes every fraction with a point
+            if reading and reading.marks is None:  # the file writes fractions with a point
                 reading = reading._replace(marks=MARK_BITS[DOT] if has_fraction else 0)
             is_remembered = reading is not None or not self.has_files
             label = self._build_label(number)
@@ -181,14 +192,15 @@ class StoredFiles:
     def _assume_reading(self) -> FileReading:
         """Return what the contract alone tells of a file that the ledger does not remember.
 
-        A CSV file may have had semicolons, beside which `1.234` is no fraction unless something
-        shows it.
+        A CSV file may have been separated by semicolons. Such files often have decimal commas, so
+        `1.234` could mean 1234, and a decimal point is not assumed.
         """
         source = self._ingest.contract.source
         may_have_commas = source.file_format and source.file_format.may_have_decimal_commas(source)
         return FileReading((), likely_dot=not (self.has_files and may_have_commas))
 
     def _build_label(self, number: int) -> str:
+        """Return what messages call the file or batch that has this `StoredFile.number`."""
         if number in self._names:
             return Listing(find_source_root(str(self._ingest.path))).label(self._names[number])
         if number:

@@ -20,7 +20,9 @@ from dkops_assets.state.ledger.readings import Readings
 from dkops_assets.state.view import TableView
 from dkops_assets.tables.snapshot import Snapshot
 
+# A JSON string with its quotes, which may have escapes.
 _JSON_TEXT = r'"[^"\\]*(?:\\.[^"\\]*)*"'
+# A key with its colon (group 1), a string value, or a run of anything but quotes and braces.
 _KEY_OR_VALUE = rf'({_JSON_TEXT}:)|{_JSON_TEXT}|[^"{{}}]+'
 _MOST_OUTLINES = 10_000
 _Path = tuple[str, ...]  # the keys that lead to one rescued value
@@ -52,7 +54,9 @@ def takes_default(readings: Readings, column: Column) -> bool:
 def unfilled_columns(view: TableView[Ledger], ingest: Ingest, readings: Readings) -> list[str]:
     """Return the names of the columns that earlier rows may gain values in.
 
-    Only the backfill itself can be sure.
+    A run skips the backfill if the list is empty, and `dkops plan` shows it. The list may name too
+    many, since only the backfill reads the values. If only Spark could list the keys that
+    `merge_schema` adds, it may have the phrase "the undeclared columns" in place of names.
     """
     edited = list_edited_columns(view, ingest, readings)
     is_merging = is_newly_merging(view, readings)
@@ -74,6 +78,8 @@ def unfilled_columns(view: TableView[Ledger], ingest: Ingest, readings: Readings
             names.append(key)
         elif owner in edited_by_name:
             column = edited_by_name[owner]
+            # Under an alias, or for a new column, the whole value was rescued. Otherwise only
+            # undeclared inner fields were, which count if the type now has a place for them.
             is_whole = key != owner or find_earlier_type(readings, column) == VOID
             if is_whole or _is_declared(inner, column.data_type):
                 names.append(owner)
@@ -86,7 +92,7 @@ def _list_rescued_paths(table: Snapshot) -> set[_Path] | None:
         return set()
     if not table.is_queried_natively:
         return None
-    # An outline keeps only the keys and the braces of a JSON text.
+    # An outline keeps only the keys and braces: `{"a":1,"b":{"c":2}}` gives `{"a":"b":{"c":}}`.
     outline = f"regexp_replace({RESCUED}, '{_KEY_OR_VALUE}', '${{1}}', 'g')"
     rows = table.query(
         f"SELECT DISTINCT {outline} AS outline FROM t WHERE {RESCUED} IS NOT NULL LIMIT "

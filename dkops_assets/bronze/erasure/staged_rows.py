@@ -2,6 +2,10 @@
 
 It finds the rows that `verdicts.in_spark` finds with `ErasedRecords`: by a marked column (one that
 identifies a subject), by `_rescued_data`, and by the text of a record that has no values.
+
+An *erased subject* is a person whose data `dkops erase` has removed, and whose records must not be
+loaded again. A staged row is known by FILE_INDEX, its file's position in the delivery, and
+POSITION, its own position in that file. FAULTS lists the rules that it breaks.
 """
 
 from collections import Counter
@@ -42,7 +46,8 @@ class ErasedStagedRows:
 
     def __init__(self, view: TableView[Ledger], staged: StagedDelivery) -> None:
         self._places: set[tuple[int, int]] = set()  # each row's file, and its position there
-        # By member's key: how many erased rows have no fault, and something rescued.
+        # By `member_key`: how many erased rows have no fault, and something in `_rescued_data`.
+        # Staging has counted them as rescued, so the caller subtracts them.
         self.rescued: Counter[int] = Counter()
         subjects = load_erased_rows(view.engine, view.entity)
         if subjects:
@@ -83,7 +88,7 @@ class ErasedStagedRows:
 
 
 def _yield_unreadable_records(batch: pa.RecordBatch) -> Iterator[tuple[int, str]]:
-    """Yield the row and text of each record that gave no values, as JSON with a repeated key."""
+    """Yield the row number and text of each record that gave no values, such as invalid JSON."""
     rows = np.flatnonzero(as_mask(batch[FAULTS].is_valid()))
     faults = batch[FAULTS].take(rows).to_pylist()
     texts = batch[RECORD].take(rows).to_pylist()
@@ -129,6 +134,7 @@ class _ColumnSearch:
         if self.column:
             values = batch[self.column.name]
             is_erased |= self._find_at_path(values, self.column.data_type, self._path)
+            # A plain column is rescued only if it has no value. A nested one may be in part.
             if not self._path:
                 may_be_rescued = may_be_rescued & as_mask(values.is_null())
         rows = np.flatnonzero(may_be_rescued)
@@ -139,7 +145,10 @@ class _ColumnSearch:
         return is_erased
 
     def _find_at_path(self, values: pa.Array, kind: Type, path: Sequence[str]) -> np.ndarray:
-        """Tell for each value whether it has an erased identifier at a path, through any arrays."""
+        """Tell for each value whether it has an erased identifier at a path, through any arrays.
+
+        `path` has field names in lower case: ("customer", "id") stands for `value.customer.id`.
+        """
         is_erased = np.zeros(len(values), bool)
         if kind.kind == "ARRAY":
             lengths = values.value_lengths().fill_null(0).to_numpy()
@@ -150,6 +159,7 @@ class _ColumnSearch:
             for (name, field_type), field in zip(kind.fields, values.flatten(), strict=True):
                 if name.lower() == path[0]:
                     is_erased |= self._find_at_path(field, field_type, path[1:])
+        # `find_spelling` is None for a type that cannot hold an identifier.
         elif not path and find_spelling(kind):
             is_erased |= self._erased.find_in(values, kind)
         return is_erased

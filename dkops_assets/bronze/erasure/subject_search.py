@@ -1,6 +1,7 @@
 """Tells whether one record, kept as JSON text, is an erased subject's.
 
-`text_records` and `staged_rows` ask.
+An *erased subject* is a person whose data `dkops erase` has removed. A *marked* column is one that
+identifies such people, such as `customer_id`. `text_records` and `staged_rows` call this module.
 
 The identifier is found and read as loading would. A record does not say which decimal mark or date
 order its file had. Unless the contract does, every reading counts, so that no spelling of the
@@ -72,6 +73,7 @@ class SubjectSearch:
         stored_types = {name.lower(): kind for name, kind in types.items()}
         self._kind = stored_types.get(marked.column.lower(), self._column.data_type)
         self._names = [self._column.name, *self._column.other_names]
+        # The column's names without case or punctuation. Callers skip texts that have no such key.
         self.loose_names = set(map(simplify_name, self._names))
         self._leniency = Leniency(source) if is_lenient(source) else None
         self._find_key = lru_cache(maxsize=1024)(self._match_key)
@@ -98,6 +100,7 @@ class SubjectSearch:
         if self.is_in_fields(fields):
             return True
         rescued = fields.get(RESCUED)
+        # A plain column is rescued only if it has no value. A nested one may be rescued in part.
         may_be_rescued = bool(self._marked.path) or fields.get(self._marked.column) is None
         return may_be_rescued and isinstance(rescued, str) and self.is_in_rescued(rescued)
 
@@ -114,7 +117,8 @@ class SubjectSearch:
         """Return which of a record's keys would fill the marked column, if any."""
         matched = match_names(keys, self._columns).get(self._column.name, [])
         if not is_whole:
-            # `_id` fills `id` only in a record that has no `id`, which a part cannot show.
+            # `_id` fills `id` only in a record that has no `id`, which a part cannot show. So here
+            # a key must have the same punctuation around it as one of the column's names.
             matched = [
                 key for key in matched if extract_signs(key) in map(extract_signs, self._names)
             ]
@@ -137,6 +141,7 @@ class SubjectSearch:
             return any(self._holds_erased(item, element, path) for item in value)
         if path:
             return isinstance(value, dict) and self._has_erased_field(value, kind, path)
+        # The list of erased subjects compares an identifier as text, as a number or as a date.
         spelling = find_spelling(kind)
         if spelling == "text":
             return any(map(self._erased.has_text, self._read_texts(value)))
@@ -175,7 +180,7 @@ class SubjectSearch:
     def _read_texts(self, value: Any) -> Iterator[str]:
         """Yield each text that a record's value may stand for in a STRING column.
 
-        A number may stand for a typed file's float, or have lost its zeros.
+        A JSON number that is not a plain integer has further spellings: `42.0` may be the id "42".
         """
         texts = self._read_all_ways(value, STRING)
         yield from texts
@@ -184,7 +189,10 @@ class SubjectSearch:
             yield format_float_as_id(float(value.text))
 
     def _parse_object(self, text: str) -> dict[str, Any]:
-        """Return the fields of a JSON object, read as leniently as the source is, or else none."""
+        """Return the fields of a JSON object, or none if the text is not one.
+
+        If the source's options allow lax JSON, such as single quotes, that is accepted here too.
+        """
         if self._leniency:
             text = self._leniency.make_strict(text)
         parsed = _parse_json(text)

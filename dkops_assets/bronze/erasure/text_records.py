@@ -4,6 +4,9 @@ Only `formats` knows how loading reads a value, so the texts that have a key lik
 column are brought to this process, where `subject_search` judges them. Spark gets a condition over
 salted hashes of the texts that were found. Such a condition may end up in a Delta log, and so never
 holds a value. Bronze's loads and `dkops erase` call this.
+
+An *erased subject* is a person whose data was erased, and a *marked* column is one that identifies
+such people. An *inbox* is the table in which a stream's records wait to be loaded.
 """
 
 from __future__ import annotations
@@ -45,6 +48,7 @@ class ErasedRecords:
 
     @staticmethod
     def of(rows: ErasedRows, entity: Entity, types: Mapping[str, Type]) -> ErasedRecords:
+        """Return the builder for an entity. `rows` has its erased subjects and marked columns."""
         source = entity.ingestion.source if entity.ingestion else Source()
         return ErasedRecords(rows, entity.table, types, source)
 
@@ -115,6 +119,7 @@ class ErasedRecords:
 
     @property
     def _salt(self) -> str:
+        """The salt for hashes of whole texts, which differs from that of every kind of subject."""
         return self.rows.erased.salt("", "text")  # no subject has an empty name
 
     def _make_searches(self) -> list[SubjectSearch]:
@@ -134,9 +139,10 @@ class ErasedRecords:
         loose_names: Collection[str],
         is_erased: Callable[[str], bool],
     ) -> str | None:
-        """Return a condition for the rows whose `record` text `is_erased`, or None if none is.
+        """Return a condition for the rows whose text `is_erased` accepts, or None for no row.
 
-        Only a text that has one of `loose_names` as a key, or that Spark cannot parse, is fetched.
+        `record` is SQL for each row's JSON text. A text is fetched only if Spark cannot parse it,
+        or if one of its keys, without case or punctuation, is in `loose_names`.
         """
         texts = frame.selectExpr(f"{record} AS text").where("text IS NOT NULL")
         # A text that Spark cannot parse gives a null key. Loading may still read it, as it does
@@ -177,14 +183,14 @@ def _collect_loose_names(searches: Iterable[SubjectSearch]) -> set[str]:
 def _read_texts(frame: DataFrame, column: str) -> Iterable[str | None]:
     """Yield a column's texts, one partition at a time.
 
-    A message from Kafka need not be valid UTF-8.
+    They are fetched as bytes, because a message from Kafka need not be valid UTF-8.
     """
     for (text,) in frame.selectExpr(f"CAST({column} AS BINARY)").toLocalIterator():
         yield None if text is None else text.decode(errors="replace")
 
 
 def _read_path_values(ingest: Ingest, path: str) -> dict[str, str | None]:
-    """Return the values that a file's path gives its rows."""
+    """Return the values that a file's path gives its rows: `{"id": "7"}` for `id=7/a.csv`."""
     root = find_source_root(ingest.path or "")
     name = path.removeprefix(f"{root}/")
     if name == path:  # Landing has moved since

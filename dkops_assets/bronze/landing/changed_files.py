@@ -3,6 +3,9 @@
 The ledger is the table's list of deliveries. A file is opened and hashed only if its size, modified
 time or mark (the storage's own sign of a write) differs from the ledger's. Under `snapshot:
 latest_file`, only the newest file counts.
+
+A *digest* is the hash of a file's content. A delivery is *retracted* if `dkops retract` has taken
+it out of the table, and its content must then stay out.
 """
 
 from dataclasses import dataclass, field
@@ -120,7 +123,11 @@ def _is_loaded_as_it_is(file: FileInfo, ledger: Ledger) -> bool:
 
 
 def _find_newest_arrival(ledger: Ledger) -> tuple[int, str] | None:
-    """Return the modified second and the name of the newest loaded file, if any is known."""
+    """Return the modified second and the name of the newest loaded file, or None if unknown.
+
+    Under `latest_file`, a file that sorts before this is passed over. An entry with UNKNOWN_SIZE
+    was rebuilt from the table's rows and lacks its file's time, so it does not count.
+    """
     known = (
         (int(entry.modified), name) for name, entry in ledger.loaded() if entry.size != UNKNOWN_SIZE
     )
@@ -203,7 +210,11 @@ class LedgerComparison:
             self.changes.passed_over.append(file)
 
     def is_earlier_snapshot(self, file: FileInfo) -> bool:
-        """Tell whether a file's content was loaded before a snapshot that the table still has."""
+        """Tell whether a file's content was loaded before a snapshot that the table still has.
+
+        Under `latest_file`, an old file that is touched or copied again looks like the newest. This
+        recognizes it, so that the table does not go back to an old snapshot.
+        """
         ledger = self._ledger
         replaced = (
             record for record in ledger.unloaded.get(file.name, ()) if record.fate == "replaced"
@@ -225,6 +236,7 @@ class LedgerComparison:
 
         A file that was retracted under another name is also noted in `changes.renamed`.
         """
+        # A file is hashed only if some retracted content has its size, or an unknown size.
         if not self._retracted_sizes & {file.size, UNKNOWN_SIZE}:
             return False
         digest = self._take_digest(file)

@@ -1,6 +1,8 @@
 """Hashes the content of Landing's files, for `changed_files` and `moved_files`.
 
-The ledger remembers each digest, so that an unchanged file is read only once.
+A *digest* is such a hash. The ledger, the table's list of deliveries, remembers each digest, so
+that an unchanged file is read only once. A file counts as unchanged while it keeps its size, its
+modified time and its `mark`, which is its ctime on a disk and its ETag in a bucket.
 """
 
 from collections.abc import Iterable
@@ -66,8 +68,8 @@ def is_on_record(record: Entry | Hashed, file: FileInfo) -> bool:
 def has_content_of(entry: Entry, file: FileInfo, digest: str) -> bool:
     """Tell whether a file, whose content has `digest`, holds the delivery `entry`.
 
-    A rebuilt ledger has no digests. There, a file that is not younger than the load counts as the
-    same.
+    An entry that was rebuilt from the table's rows has no digest, and its `modified` is the time of
+    the load. The file then counts as the same unless it was modified after that.
     """
     if entry.digest is None:
         return file.modified <= entry.modified

@@ -7,6 +7,9 @@ from fnmatch import fnmatchcase
 def match_feed_files(root: str, names: Collection[str], glob: str) -> list[str]:
     """Return, sorted, the names of a feed's files that a glob means.
 
+    In the feed `landing/orders`, the globs `a.csv`, `2026/*.csv` and `orders/2026/a.csv` all match
+    the name `2026/a.csv`.
+
     Args:
         root: The feed's folder, or its path if the source is a single file.
         names: The names to choose from, relative to the feed's folder.
@@ -26,7 +29,10 @@ def match_feed_files(root: str, names: Collection[str], glob: str) -> list[str]:
 
 
 def _is_match(name: str, glob: str, anchored: list[str]) -> bool:
-    """Tell whether a name ends in `glob`, or fits one of the `anchored` globs as a whole."""
+    """Tell whether a name ends in `glob`, or fits one of the `anchored` globs as a whole.
+
+    `anchored` has the glob with the feed's folder cut off its start, if it starts with that folder.
+    """
     if name.startswith("../"):
         # The file is from before `source.path` changed, so its folders are not the feed's.
         base_name = name.rpartition("/")[2]

@@ -107,6 +107,7 @@ def _yield_matching_files(
         segments = file.name.split("/")
         if _DELTA_LOG in segments[:-1]:
             table = segments[: segments.index(_DELTA_LOG)]
+            # "part" stands for any data file of that table.
             are_data_files_hidden = is_hidden("/".join([*table, "part"]))
             if _match_pairwise(table, pattern) and not are_data_files_hidden:
                 listing.delta_table = "/".join([root, *table])
@@ -153,7 +154,11 @@ def _yield_readable_files(
 
 
 def _find_delta_table_above(root: str) -> str | None:
-    """Return the Delta table on this disk of which `root` is a partition's folder, if any."""
+    """Return the Delta table on this disk of which `root` is a partition's folder, or None.
+
+    For `/data/sales/day=1` that is `/data/sales`, if it has a `_delta_log`. A load refuses to read
+    such a folder as Parquet, since its files also hold deleted rows.
+    """
     while root.startswith("/") and "=" in os.path.basename(root):
         root = os.path.dirname(root)
         if os.path.isdir(f"{root}/{_DELTA_LOG}"):
@@ -162,7 +167,11 @@ def _find_delta_table_above(root: str) -> str | None:
 
 
 def gives_same_values(name: str, other: str, source: Source) -> bool:
-    """Tell whether two file names give the same values to the columns that come from paths."""
+    """Tell whether two file names give the same values to the columns that come from paths.
+
+    `day=1/a.csv` and `day=2/a.csv` do not. Even with equal bytes they give different rows, so one
+    is not taken for a moved copy of the other.
+    """
     if parse_folder_values(name) != parse_folder_values(other):
         return False
     return capture_path_values(name, source=source) == capture_path_values(other, source=source)
@@ -171,6 +180,7 @@ def gives_same_values(name: str, other: str, source: Source) -> bool:
 def _split_glob(path: str) -> tuple[str, list[str], list[str]]:
     """Return a path's root, its segments from there up to `**`, and those after `**`.
 
+    `in/*/eu/**/*.csv` gives `("in", ["*", "eu"], ["*.csv"])`.
     Only `*` makes a segment a glob, because real names often have brackets.
     """
     segments = path.split("/")
@@ -186,6 +196,7 @@ def _match_pairwise(segments: Iterable[str], globs: Iterable[str]) -> bool:
 
 def _matches_glob(name: str, glob: str) -> bool:
     """Tell whether one segment of a path fits a glob, which may have choices such as `{a,b}`."""
+    # Finds an innermost `{...}`. `*.{csv,tsv}` is then tried as `*.csv` and as `*.tsv`.
     choice = re.search(r"\{([^{}]*)\}", glob)
     if not choice:
         return fnmatchcase(name, glob)

@@ -1,6 +1,6 @@
 """Counts the stored records of overwritten files that their new versions lack.
 
-`overwrites` decides what follows.
+`overwrites` refuses the write if there are any. `_file_id` is the number of a row's delivery.
 
 Rows that are in Arrow are compared there, so that a Bronze without SQL needs no JVM. Others are
 compared in Spark.
@@ -32,7 +32,7 @@ from dkops_assets.tables.snapshot import Snapshot
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-# The order of these fields depends on which files were read together.
+# SQL for `_rescued_data` with its keys sorted, as their order depends on the files read with it.
 _RESCUED_FIELDS = json_of(f"array_sort(map_entries(from_json({RESCUED}, 'map<string,string>')))")
 
 
@@ -113,10 +113,12 @@ def _count_in_arrow(
     after = _yield_record_keys(offered, comparison.new_ids, comparison.with_rescued)
     lost: Counter[int] = Counter()
     for counts in count_keys(before, after, rows.staging):
+        # For each distinct record, `own` counts the stored copies and `other` the new ones.
         if comparison.one_stands_for_all:
             missing = np.where(counts.other > 0, 0, counts.own)
         else:
             missing = np.maximum(counts.own - counts.other, 0)
+        # The first key column is the delivery's position in `comparison.old`.
         by_place = np.bincount(counts.keys[0].to_numpy(), missing)
         lost.update({int(place): int(by_place[place]) for place in np.flatnonzero(by_place)})
     return lost

@@ -3,6 +3,8 @@
 A file is the same delivery as a loaded one that has left its name, if both have the same content,
 the same columns from their paths, and the same modified time. Object storage gives a moved file a
 new time, so there a move can only be suspected, and a person has to decide.
+
+The ledger is the table's list of deliveries, by file name. A *digest* is a hash of content.
 """
 
 import posixpath
@@ -25,6 +27,7 @@ from dkops_assets.storage.files import FileInfo
 _Loaded = tuple[str, Entry]  # a name in the ledger, and its newest delivery
 # What a file may share with a delivery: size and time, size and base name, or the base name alone.
 _Clue = tuple[int, float] | tuple[int, str] | str
+# The modified time of a delivery for which the ledger has none. It equals no file's.
 _NO_TIME = -1.0
 _MOST_FILES_NAMED = 50  # files in a refusal
 
@@ -59,7 +62,10 @@ def follow_moves(
 def follow_proven_moves(
     view: TableView[Ledger], listing: Listing, ledger: Ledger, contract: IngestionContract
 ) -> None:
-    """Rename the deliveries in the ledger whose move is proven, and leave the suspected ones."""
+    """Rename the deliveries in the ledger whose move is proven, and leave the suspected ones.
+
+    `dkops retract` calls this, so that a moved file can be retracted under its new name.
+    """
     moves = MoveSearch(view, listing, ledger, contract).moves()
     ledger.move({move.old_name: move.file.name for move in moves if move.is_proven})
 
@@ -137,6 +143,7 @@ def _take_confirmation(
     name = move.file.name
     digest = take_landing_digest(view.engine.storage, move.file, ledger)
     retraction = ledger.find(name, digest, "retracted")
+    # `load` is 0 for a delivery that was never in the table.
     if not retraction or retraction.load:
         return False
     ledger.drop_unloaded(name, retraction.id)
@@ -221,7 +228,11 @@ class MoveSearch:
         return take_landing_digest(self._view.engine.storage, file, self._ledger)
 
     def _list_clues(self, file: FileInfo) -> list[_Clue]:
-        """Return what a moved file would share with its delivery, the strongest clue first."""
+        """Return what a moved file would share with its delivery, the strongest clue first.
+
+        A clue picks the deliveries that are worth a comparison of content. The base name alone is
+        for deliveries that were rebuilt from the table's rows, and so have no size or time.
+        """
         base_name = posixpath.basename(file.name)
         if not file.size:  # empty files are all alike, so only their time tells
             return [(file.size, file.modified)]
@@ -262,7 +273,9 @@ class MoveSearch:
     def _find_best_move(self, file: FileInfo, candidates: Iterator[_Loaded]) -> Move | None:
         """Return the move from the first candidate that has a file's content and left its name.
 
-        Return None if there is no such candidate, or if the ledger has settled what the file is.
+        The move is proven if the digest and the modified time are both the same, and else
+        suspected. The result is None if no candidate fits, if a proven move's file was retracted,
+        or if a suspected move's file is loaded already or had its retraction undone ("lifted").
         """
         ledger = self._ledger
         for name, entry in candidates:

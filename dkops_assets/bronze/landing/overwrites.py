@@ -3,6 +3,8 @@
 Such a file is either a correction, which should replace its rows, or the next export under the same
 name, which should add to them. If it still has all its earlier records, replacing them loses
 nothing. Otherwise only a person can tell.
+
+A *promotion* is the contract of a Silver table that reads this Bronze table.
 """
 
 from __future__ import annotations
@@ -34,7 +36,11 @@ class Overwrite:
 
 
 def is_read_as_dated_snapshots(view: TableView[Ledger]) -> bool:
-    """Tell whether Silver reads this Bronze table, and only ever with `snapshot_col`."""
+    """Tell whether Silver reads this Bronze table, and only ever with `snapshot_col`.
+
+    `snapshot_col` names the column that says which dated snapshot a row belongs to. A file that is
+    sent again may then lack some keys without being refused, as long as it lacks no whole date.
+    """
     promotions = find_promotions_reading(view)
     return bool(promotions) and all(promotion.snapshot_col for promotion in promotions)
 
@@ -101,6 +107,8 @@ def _find_key_columns(view: TableView[Ledger], columns: Mapping[str, str]) -> li
     """Return the columns that identify a record, or None if that takes all its values.
 
     They are the primary key, or else the keys and watermarks by which Silver reads the table.
+
+    Silver's keys are of no use if a promotion has none, or computes one of them in `select`.
     """
     names = [name.lower() for name in view.entity.table.primary_key]
     if not names:
@@ -114,7 +122,11 @@ def _find_key_columns(view: TableView[Ledger], columns: Mapping[str, str]) -> li
 
 
 def _find_snapshot_columns(view: TableView[Ledger], columns: Mapping[str, str]) -> list[str] | None:
-    """Return the columns that tell which snapshot a record is in."""
+    """Return the Bronze columns that tell which snapshot a record is in.
+
+    If Silver computes its `snapshot_col` in `select`, those are the columns that the expression
+    reads. The result is None if one of them cannot be compared.
+    """
     names: list[str] = []
     for promotion in find_promotions_reading(view):
         name = str(promotion.snapshot_col).lower()

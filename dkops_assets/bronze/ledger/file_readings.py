@@ -47,7 +47,10 @@ def summarize_file_reading(member: StagedMember, plan: ReadingPlan) -> FileReadi
 
 
 def has_value_from_file_sql(column: Column) -> str:
-    """Return SQL that is true where a stored row has this column from its file, not by default."""
+    """Return SQL that is true where a stored row has this column from its file, not by default.
+
+    A stored value that equals the column's default is taken to be the default.
+    """
     name = quote_name(column.name)
     if column.default is None:
         return f"{name} IS NOT NULL"

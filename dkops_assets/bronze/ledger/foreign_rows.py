@@ -55,8 +55,9 @@ def refuse_foreign_rows(view: TableView[Ledger], listing: Listing, names: list[s
 def _find_urls_of_file(name: str, listing: Listing, stored_urls: list[str]) -> list[str]:
     """Return the values of `_source_file` that stand for one file of the feed.
 
-    The feed's folder may have moved since. So if no URL ends in that folder and the file's name,
-    those count that end in the name alone, and lie in no folder called like the feed's.
+    For `a.csv` in the feed `orders`, those are the URLs that end in `/orders/a.csv`. If there are
+    none, the folder may have been renamed. URLs that end in `/a.csv` then count, unless they have
+    `/orders/` in them.
     """
     in_feed = [url for url in stored_urls if unquote(url).endswith(f"/{listing.label(name)}")]
     if in_feed:

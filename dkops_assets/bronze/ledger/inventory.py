@@ -82,7 +82,7 @@ def _list_unloaded(ledger: Ledger, waiting_digests: dict[str, str]) -> list[Deli
     """Return a line for each delivery that has a number, and is not in the table.
 
     One that a run began to load ("held"), or whose retraction was undone ("lifted"), is waiting if
-    the next run will read that content. `waiting_digests` has the content by file name.
+    the next run will read that content. `waiting_digests` has its hash, by file name.
     """
     lines = []
     for name, records in ledger.unloaded.items():

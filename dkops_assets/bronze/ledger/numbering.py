@@ -44,6 +44,7 @@ class DeliveryNumbering:
         seen_before = ledger.find(name, digest, "held", "refused", "lifted")
         _drop_earlier_attempts(ledger, name, seen_before)
 
+        # Content that has a `load` was in the table once, until it was retracted.
         if seen_before and seen_before.load:
             may_return = not self.is_snapshot and seen_before.date <= self.today
             if may_return and _came_after(seen_before, newest):
@@ -91,7 +92,8 @@ def _came_after(record: Unloaded, newest: Entry | None) -> bool:
 def _drop_earlier_attempts(ledger: Ledger, name: str, seen_before: Unloaded | None) -> None:
     """Remove a file's records that the new one takes over from.
 
-    Those are any that a dead run left as held, and that of the same content if it never loaded.
+    Those are the records that a dead run left as held, and `seen_before`, the earlier record of
+    the same content, unless that content was once in the table.
     """
     for record in ledger.unloaded.get(name, ()):
         if record.fate == "held" or (record == seen_before and not record.load):

@@ -128,6 +128,9 @@ def _orphaned_rejects_sql(
 
     They are those of batches that the table never got, except the `kept` deliveries', and those
     of the deliveries that are read again.
+
+    `table_batch` is the table's last batch. With batch 5 and the kept delivery 9, the SQL is
+    `(_batch > 5 AND _file_id NOT IN (-1, 9))`.
     """
     kept_numbers = ["-1"]  # so that the list is never empty
     kept_numbers += [str(delivery.id) for delivery in kept]
@@ -158,7 +161,8 @@ def _enter_deliveries(
     has had a batch that the old ledger missed, or the reverse, which may have been such a reload.
     """
     old_entries = {entry.id: entry for _, entry in old_ledger.loaded() if entry.id}
-    # A withdrawal after the table's last batch may have been a reload of any load from its oldest.
+    # A removal of rows that the table has missed may have been a reload. It may have touched any
+    # load from its `oldest_load` on.
     unsure_loads = [
         withdrawal.oldest_load
         for withdrawal in old_ledger.withdrawals
@@ -199,6 +203,7 @@ def _recall_digest(old_ledger: Ledger, delivery: StoredDelivery) -> str | None:
         if record.id == delivery.id and record.load:
             return record.digest
     newest = old_ledger.newest(delivery.name)
+    # The number 0 stands for rows that another tool loaded.
     if newest and newest.id > delivery.id > 0:
         return ""
     return None
@@ -207,7 +212,8 @@ def _recall_digest(old_ledger: Ledger, delivery: StoredDelivery) -> str | None:
 def _find_whole_snapshots(view: TableView[Ledger], old_ledger: Ledger) -> set[int]:
     """Return the loads of the snapshots that are known to have lacked no file.
 
-    Rows cannot tell that. The backup of the retractions has it too, and outlives a lost ledger.
+    Silver deletes keys only by such a snapshot, and rows cannot tell which those are. They are
+    listed in the ledger, and in the backup of the retractions, which outlives a lost ledger.
     """
     assert view.table
     backup = load_retractions(view.engine, view.table.id)
@@ -235,6 +241,7 @@ def _learn_digests(
 
     Only a file that was written, copied or touched since its load is compared with its rows. The
     run itself hashes the others. Another tool's rows cannot be compared, which gets a warning.
+    Raises StateError for a file that differs from its rows, although it is older than its load.
     """
     # Imported here, because an idle run needs none of it.
     from dkops_assets.bronze.ledger.verification import verify_files
@@ -280,6 +287,7 @@ def _refuse_unexplained_differences(
 
     glob = min(names) if len(names) == 1 else "*"
     full_refresh = full_refresh_command(view.engine.project, view.entity)
+    # The command comes in backticks, and `--reload` has to go inside them.
     command = f"{full_refresh.removesuffix('`')} --reload {shlex.quote(glob)}`"
     raise StateError(
         f"{view.entity.name}: nothing was written. {format_list(sorted(names), _MAX_NAMED)}: "

@@ -31,6 +31,7 @@ def read_current_ledger(view: TableView[Ledger], ingest: Ingest) -> Remarking[Le
     if not view.table:
         return ledger
     backup = load_retractions(view.engine, view.table.id)
+    # Both count the changes to the retractions, so the higher count is the newer.
     if backup and backup.count > ledger.retractions:
         ledger = view.archive.whole(ledger)
         _restore_retractions(ledger, backup)
@@ -47,6 +48,7 @@ def recover_ledger(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
     """
     ledger = yield from read_current_ledger(view, ingest)
     orphaned_rejects = None
+    # `adopting` is true if a full refresh has found a table that the ledger does not describe.
     if view.adopting:
         old_ledger = view.archive.whole(ledger)
         ledger, orphaned_rejects = yield from rebuild_ledger(view, ingest, old_ledger)

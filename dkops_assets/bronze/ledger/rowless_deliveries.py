@@ -39,8 +39,8 @@ def note_rowless_deliveries(
 
     rowless = _find_rowless_deliveries(view, ledger, first_new_number)
     values = _read_path_values(view, ingest, rowless)
-    # A table that has never been noted may have files that were sent again, which Silver has to
-    # weigh too.
+    # `noted.batch` is 0 the first time. If files were sent again before then (`superseded` has
+    # their earlier deliveries), Silver has to look again too, even if no delivery is empty.
     has_unweighed_resends = not noted.batch and bool(ledger.superseded)
     if values == noted.values and not has_unweighed_resends:
         ledger.rowless = RowlessDeliveries(ledger.batch, ledger.next_id, values)
@@ -62,6 +62,7 @@ def _find_rowless_deliveries(
     row_counts = count_rows_by_delivery(view.table)
     loaded = view.archive.whole(ledger).loaded()
     rowless = [(name, entry) for name, entry in loaded if entry.id and entry.id not in row_counts]
+    # `edited` is the table's version at the last change by hand, or -1 if there was none.
     was_changed_by_hand = view.edited >= 0
     if not was_changed_by_hand:
         return rowless

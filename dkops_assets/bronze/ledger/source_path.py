@@ -126,6 +126,7 @@ def _choose_renaming(
     shifts = Counter(_find_shift(name, file.name) for name, file in matches)
     if old_root and are_nested(old_root, new_root):
         # The path was widened or narrowed. The files stayed, unless they were moved along with it.
+        # The empty shift means that a file has the same name in the new folder as in the old.
         if _Shift("", "") in shifts:
             return _keep_name
         return name_if_stayed
@@ -155,7 +156,10 @@ def _keep_name(name: str) -> str:
 
 
 def _shift_name(name: str, shift: _Shift) -> str:
-    """Return a name with its first folders exchanged. One outside the feed stays as it is."""
+    """Return a name with its first folders exchanged. One outside the feed stays as it is.
+
+    With the shift ("2026/", "old/"), "2026/a.csv" becomes "old/a.csv".
+    """
     if name.startswith("../"):
         return name
     rest = rebase_name(name, "", shift.lost)
@@ -215,7 +219,11 @@ def _may_be_same_file(
 
 
 def _choose_likeliest_name(names: list[str], file: FileInfo, name_if_stayed: _Renaming) -> str:
-    """Return the old name that needs no move to explain the file, else the one that loses least."""
+    """Return which of several old names with this content most likely belongs to a file.
+
+    A name that fits without any move wins. Otherwise it is the name whose leading folders need the
+    shortest cut to give the file's name.
+    """
     for name in names:
         if name_if_stayed(name) == file.name:
             return name

@@ -98,6 +98,7 @@ class StoredDeliveryReader:
         """
         groups = table.query(_group_by_delivery_sql(table, time_column, has_files))
         paths = [_plain_path(group) for group in groups]
+        # Paths inside the feed claim their names first, so that none from outside takes one.
         for path in paths:
             name = self._name_inside_feed(path)
             if name:
@@ -148,7 +149,11 @@ class StoredDeliveryReader:
 
 
 def _group_by_delivery_sql(table: Snapshot, time_column: str, has_files: bool) -> str:
-    """Return the query that gives one row for each delivery in a table, which it calls `t`."""
+    """Return the query that gives one row for each delivery in a table, which it calls `t`.
+
+    Its columns are `path`, `id`, `loaded` (the `_load`), `day`, `batch` (the last one) and `moment`
+    (the time of the last write).
+    """
     moment = "CAST(NULL AS TIMESTAMP)"
     if table.column(time_column):
         moment = time_column

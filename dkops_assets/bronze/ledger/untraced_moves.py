@@ -37,6 +37,9 @@ _NamedEntry = tuple[str, Entry]
 def trace_moves(view: TableView[Ledger], ingest: Ingest, ledger: Ledger) -> None:
     """Match each delivery that has no digest with the unknown file in Landing that has its rows.
 
+    The delivery gets the file's digest, and its name too if the file is older than the load. The
+    run then does not load the moved file a second time.
+
     Args:
         ledger: A ledger that was just rebuilt, with its archive read in. It is changed in place.
     """
@@ -152,7 +155,8 @@ def _fingerprint_deliveries(
 ) -> dict[int, _Fingerprint]:
     """Return a fingerprint of each delivery's rows, by its number.
 
-    Technical columns and those with a default are left out, as they may differ with each load.
+    Technical columns and those with a default are left out, as they may differ with each load. If
+    that leaves no column, the result is empty.
     """
     from pyspark.sql.functions import expr
 

@@ -113,7 +113,10 @@ def _choose_compared_columns(
 def _find_deliveries_with_more_rejects(
     view: TableView[Ledger], write: Write, entries: list[Entry]
 ) -> set[int]:
-    """Return the deliveries whose file has more invalid records than the quarantine has of it."""
+    """Return the deliveries whose file has more invalid records than the quarantine has of it.
+
+    A file that gained only invalid records still gives the same rows, so comparing rows misses it.
+    """
     if write.rejected is None or not entries:
         return set()
     quarantine = open_table(view.engine, view.entity.quarantine)

@@ -37,7 +37,8 @@ def choose_files_to_reload(
 
     Args:
         listing: The feed's files in Landing.
-        ledger: With its archive read in. It learns of moved files and of digests.
+        ledger: The table's list of deliveries, with the old ones from its archive. It is changed
+            in place: moved files are renamed, and digests are noted.
         glob: The value of `--reload`.
 
     Raises:
@@ -108,7 +109,7 @@ def _choose_corrections(
 
     corrections = []
     retracted_labels = []
-    staying_by_label: dict[str, Entry] = {}  # the deliveries that a new one follows
+    staying_by_label: dict[str, Entry] = {}  # loaded deliveries that the file will not replace
     for file in matched_files:
         entry = ledger.newest(file.name)
         digest = None
@@ -167,4 +168,6 @@ def _is_same_day_overwrite(
     if entry.date == today:
         return True
     earlier_attempt = ledger.find(name, digest, "held", "refused", "lifted")
+    # An earlier run may have met this content on the day of `entry`, and noted that in
+    # `overwrites`.
     return earlier_attempt is not None and earlier_attempt.overwrites == entry.id

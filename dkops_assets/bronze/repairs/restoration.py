@@ -3,6 +3,9 @@
 The runner calls this. For a damaged table, a full refresh has first *salvaged* it: made it readable
 again, without its broken files and commits. A `Loss` says what went. The ledger, the list of
 deliveries, is still right, so the table is made to agree with it.
+
+A *delivery* is one arrival of a file, and its number is the `_file_id` of its rows. `yield
+PlannedWrite(None, ledger)` has the runner save the ledger without writing any row.
 """
 
 from __future__ import annotations
@@ -36,7 +39,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 _MAX_NAMED = 1000  # deliveries in one message
-# Marks a write that leaves the ledger as it is, and is safe to repeat.
+# For a write that leaves the ledger as it is and is safe to repeat, and so needs no number.
 _UNNUMBERED = Transaction("dkops", 0, lasting=False)
 
 # Deliveries, each with the name of its file.
@@ -141,7 +144,9 @@ def _describe_unrecoverable_rows(view: TableView[Ledger], ledger: Ledger) -> Rem
 def _remove_revived_rows(view: TableView[Ledger], has_files: bool, loss: Loss) -> Plan[Ledger]:
     """Plan to delete the rows that are back because the commit that removed them was lost.
 
-    Those are rows that it had withdrawn, and second copies of rows that it had only rewritten.
+    If that commit deleted rows, they are in the table again. If it only rewrote rows into other
+    data files, the table now has them twice. `has_files` is False for a source that Spark reads,
+    such as Kafka.
     """
     is_revived = _revived_rows_sql(view, has_files)
     view = yield PlannedWrite(None, view.cursor, cleanup=is_revived)  # cleans the quarantine
@@ -180,9 +185,11 @@ def _revived_rows_sql(view: TableView[Ledger], has_files: bool) -> str | None:
 
 
 def _drop_second_copies(rows: DataFrame, has_files: bool) -> DataFrame:
-    """Return the rows with only the newest copy of each. Another tool's rows all stay.
+    """Return the rows with only the newest copy of each.
 
-    A row from a file is known by its place in the order of arrival, any other by all its values.
+    Rows from files are copies if they agree in `_load`, `_file_id` and `_row` (ARRIVAL), and other
+    rows if they agree in all values. Rows that another tool loaded have no batch number, and all
+    stay.
     """
     identity = ", ".join(ARRIVAL)
     if not has_files:

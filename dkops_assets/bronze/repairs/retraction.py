@@ -78,6 +78,7 @@ class Retraction:
         else:
             names = self._find_matching_names(request.glob)
             named = self._find_by_name(names, request.undo)
+        # `--undo` acts on the retracted deliveries, and a retraction on all the others.
         chosen = [
             (name, delivery) for name, delivery in named if _is_retracted(delivery) == request.undo
         ]
@@ -143,8 +144,8 @@ class Retraction:
         """Return the deliveries that a retraction of this file takes, which is usually one.
 
         Content in Landing that is not loaded comes first, then the newest delivery in the table.
-        If the file was retracted before, nothing is taken: a repeated command must not go on to
-        the delivery of an earlier day.
+        If a later delivery was retracted, nothing is taken: a repeated command must not go on
+        to the delivery of an earlier day.
         """
         ledger = self._ledger
         unloaded = self._find_unloaded_content(name)
@@ -170,6 +171,9 @@ class Retraction:
 
         That is content which a run held or refused, or whose retraction was lifted. A file that no
         run has loaded gets a number here, so that it can be kept out before its first load.
+
+        The result is None if Landing lacks the file, or if the content is loaded or retracted. It
+        is also None for a change to a loaded file that no run has seen yet.
         """
         ledger = self._ledger
         file = self._files_in_landing.get(name)
@@ -183,6 +187,7 @@ class Retraction:
         if earlier_attempt:
             return earlier_attempt
 
+        # The file has not changed since `_retract` noted its time, so the command is a repeat.
         is_repeat = name in ledger.retracted_ids and ledger.noticed.get(name) == file.modified
         if newest or is_repeat or ledger.find(name, digest, "retracted"):
             return None
@@ -192,7 +197,7 @@ class Retraction:
     def _find_newest_retraction(self, name: str) -> list[Unloaded]:
         """Return the one retraction that `--undo` means for this file, or none if it has had none.
 
-        That is the retraction of the content in Landing, or else the file's last.
+        That is the retraction of the content in Landing, or else the file's last retraction.
         """
         digest = self._digest_of(name)
         if digest:
@@ -263,8 +268,8 @@ def unload_as_retracted(ledger: Ledger, name: str, entry: Entry, is_snapshot: bo
 
     Args:
         name: The delivery's file.
-        is_snapshot: In other feeds, the file's delivery before this one becomes its current one
-            again. That of an earlier snapshot does not.
+        is_snapshot: Whether the feed is loaded as snapshots. If not, the file's previous delivery
+            becomes its current one again.
     """
     ledger.unload(name, entry, "retracted")
     if not is_snapshot:
@@ -283,6 +288,7 @@ def plan_withdrawal(
         ledger: Already has the deliveries as retracted. It is changed in place.
         withdrawn: The deliveries that the table still has rows of. It may be empty.
     """
+    # `unfinished` is set if an earlier write died. The batch is then needed to clear its traces.
     if not withdrawn and not view.unfinished:
         return PlannedWrite(None, ledger)
     change = BatchChange(view, ledger)

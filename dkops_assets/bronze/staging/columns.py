@@ -21,6 +21,7 @@ from dkops_assets.graph.technical_columns import technical_columns
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.validation.frame_fit import resolve_declared_types
 
+# Matches a comment such as `Added from "Order Date".`. Group 1 is the name, as a JSON string.
 _ADDED_FROM = re.compile(r'Added from ("(?:[^"\\\x00-\x1f]|\\["\\bfnrt]|\\u00[01][0-9a-f])*")\.')
 
 
@@ -32,6 +33,7 @@ class AddedColumn(Column):
 
     @property
     def name_in_files(self) -> str:
+        """The field's name in the files, such as "Order Date" for the column `order_date`."""
         noted = _ADDED_FROM.fullmatch(self.comment)
         if not noted:
             return self.name
@@ -142,7 +144,11 @@ def _append_new_columns(
 def _infer_new_type(
     name: str, first: FieldSummary, files: Sequence[Mapping[str, FieldSummary]]
 ) -> Type:
-    """Return a new column's type, from all the files that hold the field as the first one does."""
+    """Return a new column's type, or VOID if the files' values show none.
+
+    `first` describes the field `name` in the first file that has it. Other files count only if they
+    store the field as the same type.
+    """
     # Imported here, since an idle run must not load Arrow.
     from dkops_assets.formats.columns.shapes import join_shapes, to_storable_type
 
@@ -160,7 +166,7 @@ def _choose_new_name(name: str, columns: Sequence[Column]) -> str | None:
     """Return the column name for a new field, or None if the field is to get no column.
 
     Another spelling of an existing column's name gets none. A name that differs from one only in
-    its signs, as `_id` does from `id`, gets a number.
+    the punctuation around it gets a number: beside `margin`, the field `Margin %` gets `margin_2`.
     """
     spelling = (simplify_name(name), extract_signs(name))
     for column in columns:

@@ -71,6 +71,7 @@ def pack(value: Job | Report) -> bytes:
 
 
 def unpack(packed: bytes) -> Any:
+    """Return the `Job` or the `Report` that `pack` has serialised."""
     return pickle.loads(zlib.decompress(packed))
 
 
@@ -161,8 +162,9 @@ def _upload_attempt(storage: Storage, job: Job, scratch: Path) -> list[str] | No
 
     Return None, and leave no copy, if the run no longer wants the files.
 
-    The permit is read after the copy. Either it is gone and the attempt removes its own files, or
-    whoever removes the staging folder, and with it the permit, finds them there.
+    The PERMIT file is read after the copy, so that nothing is left behind. If it is gone, this
+    attempt removes its files. If it is still there, the staging folder has yet to be removed, and
+    the files will go with it.
     """
     own_folder = f"{job.folder}/{uuid.uuid4().hex}"
     is_wanted = False

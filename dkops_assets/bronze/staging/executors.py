@@ -34,8 +34,10 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _REPORT_SCHEMA = "number long, obstacle string, report binary"
+# Finds a task's own message inside Spark's error. It is URL-encoded, and so has no spaces.
 _TASK_ERROR = re.compile(r"executor_tasks\.TaskError: (\S+)")
-# Only this machine's environment variables give these. Spark's file systems do not get them either.
+# Credentials that stay on this machine, where only environment variables can give them. Spark's
+# own file systems do not get them either.
 _OPTIONS_NOT_SENT = ("token", "service_account_key")
 _ADVICE = (
     "Run it again, "
@@ -113,7 +115,8 @@ def _build_worker_options(engine: Engine, paths: list[str]) -> dict[str, str]:
 def _run_after_probe(engine: Engine, job: Job) -> list[Report]:
     """Try one small task, and then run the job.
 
-    Only the trial may fail and still leave the work to this machine.
+    If Spark cannot run the small task, this raises UnfitExecutors, and the caller reads the files
+    on this machine. If a task of the job itself fails, the run fails.
     """
     spark = engine.spark
     try:
@@ -176,10 +179,10 @@ def _make_task(
 ) -> Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]]:
     """Return the function that Spark sends to the workers.
 
-    It is sent as code, so it starts on a worker that lacks this package, and must use no name of
-    this module. Every task checks its own worker, as they need not be alike. The job's credentials
-    travel inside the function, because Spark shows a job's rows and settings in its plans and logs,
-    but not that.
+    The function is sent as code, so that it starts even on a worker that lacks this package. It
+    must therefore use no name of this module. Every task compares its worker's versions with
+    `our_code`, as workers need not be alike. The job's credentials travel inside the function,
+    because Spark shows a job's rows and settings in its plans and logs, but never a function.
     """
 
     def do_group(number: int) -> tuple[str | None, bytes | None]:
@@ -199,6 +202,7 @@ def _make_task(
         return None, executor_tasks.run_task(packed_job, number)
 
     def stage_files(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """Do the task of each group whose number is in `batches`, and yield a row for each."""
         import pyarrow as pa
 
         schema = pa.schema({"number": pa.int64(), "obstacle": pa.string(), "report": pa.binary()})

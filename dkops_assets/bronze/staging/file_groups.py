@@ -46,6 +46,7 @@ def split_evenly(files: Sequence[FileInfo], count: int) -> list[Group]:
     groups: dict[int, Group] = {}
     cost_so_far = 0
     for position, file in enumerate(files):
+        # The total cost is cut into `count` equal parts. A file joins the one that has its middle.
         middle = cost_so_far + _estimate_cost(file) // 2
         groups.setdefault(middle * count // total, []).append((position, file))
         cost_so_far += _estimate_cost(file)
@@ -120,7 +121,7 @@ def read_if_steady(storage: Storage, file: FileInfo, read: Callable[[IO[bytes]],
             result = read(stream)
     except FileNotFoundError:
         if storage.stat(file.path):
-            raise  # it is not the file that is missing
+            raise  # the file exists, so `read` has missed something else
         return None
     return result if is_steady(storage, file) else None
 

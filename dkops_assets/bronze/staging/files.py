@@ -171,7 +171,10 @@ def refuse_unreadable_files(
 
 
 def _find_folder_keys(files: list[FileInfo]) -> frozenset[str]:
-    """Return the keys of the `key=value` folders in the files' paths, normalized for matching."""
+    """Return the keys of the `key=value` folders in the files' paths, normalized for matching.
+
+    `Day=1/a.csv` gives "day". The reading plan needs them, as such folders fill columns.
+    """
     keys: set[str] = set()
     for file in files:
         keys.update(simplify_name(key) for key in parse_folder_values(file.name))

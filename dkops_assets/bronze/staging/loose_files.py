@@ -98,6 +98,7 @@ def _retype_misfits_as_text(
     """
     text_columns = {column.name for column in columns if column.data_type == STRING}
     for breach in breaches:
+        # Of the typing rules, only the one for a record that cannot be parsed has no complaint.
         is_unparsable_record = not breach.rule.complaint
         if is_unparsable_record or breach.rule.subject in text_columns:
             first_file = files[int(breach.files[0])]
@@ -114,7 +115,7 @@ def _retype_misfits_as_text(
 
 
 def _choose_columns(staged: StagedDelivery, like: dict[str, Type]) -> list[Column]:
-    """Return a column for each field of the files, with its type in `like` or else its own."""
+    """Return a column for each field of the files, typed as in `like` or else by its values."""
     source = staged.plan.source
     file_format = FORMATS[source.format]
     takes_every_field = TableKeys(merge_schema=True)
@@ -158,7 +159,10 @@ def _can_json_value_be(json_type: Type | None, wanted_type: Type) -> bool:
 
 
 def _select(column_name: str, base64_columns: list[str]) -> str:
-    """Return SQL that selects a column, and decodes it if it holds binary data as Base64 text."""
+    """Return SQL that selects a column, and decodes it if it holds binary data as Base64 text.
+
+    Text that is not valid Base64 is taken as its own bytes.
+    """
     name = quote_name(column_name)
     if column_name not in base64_columns:
         return name

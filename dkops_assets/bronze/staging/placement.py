@@ -54,6 +54,7 @@ def may_use_executors(engine: Engine) -> bool:
 
 def _has_cluster(engine: Engine) -> bool:
     """Tell whether Spark's tasks run anywhere but on this machine's cores."""
+    # A platform such as Databricks brings its own Spark, which counts as a cluster.
     if engine.settings.platform.provides_spark:
         return True
     if engine.has_running_spark or find_active_session() is not None:

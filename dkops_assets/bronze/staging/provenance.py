@@ -25,8 +25,8 @@ from dkops_assets.graph.technical_columns import (
 from dkops_assets.state.ledger.model import Entry, Ledger
 
 LABEL = "__label"  # how messages call a row's file
-# What each record of a pull carries: where it comes from, and its `_file_id` and `_row`. An inbox
-# stores these names.
+# A pull is one read of a stream or a Delta table. Each of its records carries its `_source_file`,
+# `_file_id` and `_row` under these names. They are stored in the inbox, where a pull waits.
 PULLED_SOURCE = "dkops_source"
 PULLED_FILE = "dkops_file"
 PULLED_ROW = "dkops_row"
@@ -99,7 +99,10 @@ class PullProvenance(Provenance):
 
 
 def _build_lookup_by_file(values: Sequence[object], kind: str) -> str:
-    """Return SQL that picks the value of a staged row's file, out of one value for each file."""
+    """Return SQL that picks the value of a staged row's file, out of one value for each file.
+
+    `kind` is the values' SQL type. FILE_INDEX is the column with the position of a row's file.
+    """
     if len(set(values)) == 1:
         return build_array_lookup(values[:1], kind, "0")
     return build_array_lookup(values, kind, FILE_INDEX)

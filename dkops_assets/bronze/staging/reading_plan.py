@@ -24,10 +24,12 @@ def plan_reading(
         columns: The columns to fill, once the delivery has shown them. Without them, the plan fills
             those whose type is known, and asks for the shapes of the other fields if any could
             become a column.
-        in_folders: The loose names that `key=value` folders give to the delivery's files.
+        in_folders: The keys of the `key=value` folders that the delivery's files lie in, without
+            case or punctuation.
     """
     table = view.entity.table
     known = list_known_columns(table, contract, view.table)
+    # A bare column is declared as just STRUCT, ARRAY or MAP, and gets its shape from the files.
     has_bare_column = any(column.data_type.is_bare for column in known)
     may_gain_columns = table.is_flag_set("merge_schema") or has_bare_column
     filled = columns
@@ -39,7 +41,8 @@ def plan_reading(
     has_required_default = any(
         column.default is not None and not column.nullable for column in filled
     )
-    # SQL may reject such a record later, and quarantine then needs its text.
+    # A check, or a default that gives null, may reject a record after staging. The quarantine then
+    # needs the record's text.
     may_reject_later = has_quarantining_check or (
         has_required_default and contract.invalid_action != "fail"
     )

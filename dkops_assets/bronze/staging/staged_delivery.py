@@ -46,7 +46,8 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 _MEMBERS_OF_A_FILE = 1 << (63 - MEMBER_SHIFT)
-# Gives a staged row the `key` of its member.
+# SQL for the `Member.key` of a staged row. FILE_INDEX is the position of the row's file, and the
+# bits of POSITION from MEMBER_SHIFT up are the position of its member in that archive.
 MEMBER_KEY = (
     f"(CAST({FILE_INDEX} AS LONG) * {_MEMBERS_OF_A_FILE} + shiftright({POSITION}, {MEMBER_SHIFT}))"
 )
@@ -60,11 +61,15 @@ class Member(NamedTuple):
 
     @property
     def key(self) -> int:
+        """The number that identifies this member in its delivery."""
         return member_key(self.file, self.staged.position)
 
 
 def member_key(file: int, position: int) -> int:
-    """Return a number that is unique to a member in its delivery, and rises in their order."""
+    """Return a number that is unique to a member in its delivery, and rises in their order.
+
+    `file` is the file's position in the delivery, and `position` the member's in that archive.
+    """
     return file * _MEMBERS_OF_A_FILE + position
 
 
@@ -97,6 +102,7 @@ class StagedDelivery:
 
     @property
     def records(self) -> int:
+        """The number of records in all files, valid or not."""
         return sum(member.staged.records for member in self.members)
 
     @property
@@ -107,7 +113,7 @@ class StagedDelivery:
     def read_batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
         """Yield some columns of the staged rows, a few megabytes at a time.
 
-        The delivery must be at hand.
+        This reads this machine's disk, so `is_at_hand` must be true.
         """
         from pyarrow.parquet import ParquetFile
 
@@ -119,7 +125,7 @@ class StagedDelivery:
     def read_frame(self, engine: Engine) -> DataFrame:
         """Return the staged rows in Spark.
 
-        A VARIANT, which was staged as JSON text, is one again.
+        VARIANT values were staged as JSON text, and are parsed here.
         """
         declared = {column.name: column.data_type for column in self.plan.columns}
         types = declared | {RESCUED: STRING, FAULTS: parse_type(BROKEN_TYPE), RECORD: STRING}
@@ -159,7 +165,10 @@ def _replace_variants_with_text(kind: Type) -> Type:
 
 
 def _build_variant_parsing(value: str, kind: Type, depth: int = 0) -> str:
-    """Return SQL that parses the JSON text wherever the type has a VARIANT."""
+    """Return SQL that parses the JSON text wherever the type has a VARIANT.
+
+    For an ARRAY<VARIANT> `tags`, that is `transform(tags, __item0 -> parse_json(__item0))`.
+    """
     if not kind.contains("VARIANT"):
         return value
     if kind == VARIANT:

@@ -1,6 +1,8 @@
 """Takes a stream of a Delta table past its source's erasures and purges.
 
-`planner` asks before each pull.
+An *erasure* is a commit that deletes the rows of people whose data was erased. A *purge* deletes
+a table's old files and log entries for good, and its `purge_record` says up to which version. A
+*pull* is one read of all that the stream has gained, and this module is asked before each.
 
 Spark's stream stops at a commit that deletes rows, so it is told to skip those when all of them are
 erasures. Each time it starts, it also reads the log entries of its last batch again. If those are
@@ -39,7 +41,7 @@ class _Progress:
     checkpoint: str
     table_id: str
     last_batch_from: int  # the first version that Spark reads when it starts again
-    # The first that it has not read; None in the middle of a batch or of a version.
+    # The first version that it has not read; None if it stopped inside a batch or a version.
     next_version: int | None
 
 
@@ -143,6 +145,8 @@ def _find_first_version_to_read(source: Snapshot, ingest: Ingest, next_version: 
     needed = [commit for commit in purged if commit.changes_rows]
     if not _is_option_true(ingest, "readChangeFeed"):
         needed = [commit for commit in needed if not commit.is_erasure]
+    # From `next_version` to `record.version` inclusive, there should be one commit for each
+    # version.
     are_commits_missing = len(purged) <= record.version - next_version
     if needed or are_commits_missing:
         raise StateError(
@@ -156,6 +160,7 @@ def _find_first_version_to_read(source: Snapshot, ingest: Ingest, next_version: 
 def _find_other_deletions(source: Snapshot, commits: list[Commit]) -> list[int]:
     """Return the versions of the commits that took rows out, and are no erasures."""
     writes = [commit for commit in commits if commit.changes_rows and not commit.is_erasure]
+    # The log files can be read only where the table is opened without Spark.
     if source.native:
         return [commit.version for commit in writes if _removes_rows(source, commit.version)]
     return [commit.version for commit in writes if not _is_append(commit)]
@@ -213,6 +218,8 @@ def _read_offset(engine: Engine, checkpoint_folder: str, batch: int) -> _Offset:
     path = f"{checkpoint_folder}/offsets/{batch}"
     try:
         offset = json.loads((engine.storage.read(path) or b"").splitlines()[2])
+        # A negative index lies before a version's first file. `isStartingVersion` is true while the
+        # stream is still reading the snapshot that it began with. "Reservoir" means the table.
         is_between_versions = offset["index"] < 0 and not offset["isStartingVersion"]
         return _Offset(offset["reservoirId"], offset["reservoirVersion"], is_between_versions)
     except (IndexError, KeyError, ValueError) as error:

@@ -33,10 +33,11 @@ def describe_messages(
         table: Decides which of Kafka's metadata columns are kept.
     """
     source = contract.source
-    # The inbox, in which messages wait, has no keys if the first release wrote it.
+    # Messages wait in an inbox table. If the first release wrote that, it has no `key` column.
     key = "key" if "key" in messages.columns else "CAST(NULL AS BINARY)"
     deletes = source.tombstones == "delete"
     body = f"coalesce(value, {key})" if deletes else "value"
+    # True if the text starts with `{`, after any spaces.
     is_object = f"coalesce(CAST({body} AS STRING) RLIKE '^[ ]*[{{]', false)"
     faults = {
         _build_prefix_condition(body): _REGISTRY_PREFIX,
@@ -46,6 +47,7 @@ def describe_messages(
     error = " ".join(
         f"WHEN {condition} THEN {quote_literal(cause)}" for condition, cause in faults.items()
     )
+    # SQL for each of KAFKA_COLUMNS, in their order.
     values = (
         "topic",
         "partition",
@@ -64,7 +66,10 @@ def describe_messages(
 
 
 def _build_prefix_condition(data: str) -> str:
-    """Return SQL that tells whether bytes start with a Schema Registry prefix."""
+    """Return SQL that tells whether bytes start with a Schema Registry prefix.
+
+    The prefix is a zero byte, and then four bytes with a schema's id.
+    """
     return f"(length({data}) >= 5 AND startswith({data}, X'00'))"
 
 

@@ -82,6 +82,7 @@ def load_stream(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
     source = SourceState(None)  # only Spark can tell whether Auto Loader has new files
     if not ingest.uses_cloud_files(engine.settings):
         source = read_source_state(engine, ingest)
+        # `unfinished` is set if an earlier write died. Its pull may still wait in the inbox.
         if source.position is None and not view.unfinished:
             return view
         view = yield from _follow_replaced_source(view, ingest, source)
@@ -89,6 +90,7 @@ def load_stream(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
             return view
 
     ledger = copy_ledger(view)
+    # `pull` is the number of the next pull, and is 0 until the stream's first run.
     if not ledger.stream.pull:
         suffix = (ingest.contract.checkpoint_suffix or "").strip("/")
         ledger.stream = StreamPosition(at=None, pull=1, suffix=suffix, identity=source.identity)
@@ -119,6 +121,7 @@ def current_inbox(view: TableView[Ledger], ledger: Ledger) -> Inbox:
 
     A table that is deleted and made anew gets another, as does one whose source was replaced.
     """
+    # The generation tells this table from any earlier one of the same name.
     folder = view.generation
     if ledger.stream.restarts:
         folder = f"{view.generation}-{ledger.stream.restarts}"

@@ -49,9 +49,10 @@ class Pull:
     rows: DataFrame
     # The source's own columns; None for messages, whose JSON has the fields.
     fields: Mapping[str, Type] | None
+    # `text`, `error` and the values of `carried` are SQL over `rows`.
     text: str = NO_TEXT  # a message's JSON, or the text of a record that Spark could not split
     error: str = NO_TEXT  # why a record cannot be read
-    # By name: columns that are staged as they are.
+    # By name: further columns, such as a message's offset, that are staged without being typed.
     carried: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -176,10 +177,11 @@ def _join_fields(parts: Iterable[Mapping[str, FieldSummary]]) -> dict[str, Field
 
 
 def _summarise_column(kind: Type, seen: FieldSummary | None) -> FieldSummary:
-    """Return what a source's column holds.
+    """Return the summary of one column of the source, as staging gives it for a file's field.
 
-    `seen` is what staging found in the pull's rows, and None if there were none. The column's type
-    `kind` stands in for it then, and always gives the shape of a nested column.
+    `kind` is the column's type in the source. `seen` is what staging found in the pull's rows, or
+    None if it found nothing. `seen` is used as it is unless the column is nested. Otherwise the
+    summary is made from `kind`.
     """
     if seen and not kind.is_nested:
         return seen

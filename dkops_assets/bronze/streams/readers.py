@@ -33,10 +33,12 @@ if TYPE_CHECKING:
 
 # A record's order in its file. Spark's ids rise within a task in their low 33 bits, and a task
 # reads one block of a file from its start, so the block's offset goes above those bits.
+# 8589934591 is 2**33 - 1, the mask for them.
 _ORDER_IN_FILE = (
     "shiftleft(_metadata.file_block_start DIV 1024, 33) "
     "+ (monotonically_increasing_id() & 8589934591)"
 )
+# A file's modified time serves as its number, so that later files sort later.
 _FILE_ORDER = f"unix_millis(_metadata.file_modification_time) AS {PULLED_FILE}"
 _MAX_RESTARTS = 100  # of Auto Loader in one pull
 CORRUPT_RECORD = "_corrupt_record"  # where Auto Loader puts a record that it cannot parse
@@ -110,6 +112,7 @@ def with_arrival_order(view: TableView[Ledger], ingest: Ingest, rows: DataFrame)
     source_format = ingest.contract.source.format
     if source_format == "kafka":
         return rows.drop(POSITION)
+    # The block's offset in MiB goes in the high bits, and the row's POSITION in the low 46.
     row_order = f"shiftleft({PULLED_ROW} DIV 1048576, 46) + {POSITION}"
     rows = rows.withColumn(PULLED_ROW, expr(row_order)).drop(POSITION)
     if source_format == "delta":

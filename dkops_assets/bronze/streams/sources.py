@@ -28,7 +28,7 @@ class SourceState:
     # The end offset of each "topic/partition", or a table's id and version. None if the table does
     # not exist.
     position: Any
-    # Ids, under the names that a message gives them.
+    # Ids, by what an error calls their owner, such as {"the source table": "5f1c..."}.
     identity: dict[str, str] = field(default_factory=dict)
 
     def describe_replacement(self, stream: StreamPosition) -> str | None:
@@ -105,7 +105,10 @@ def require_restart(view: TableView[Ledger], replacement: str) -> None:
 
 
 def drop_starting_point(ingest: Ingest) -> Ingest:
-    """Return the flow without its contract's starting point, which was for an older source."""
+    """Return the flow without its contract's starting point, which was for an older source.
+
+    Options such as `startingVersion` are dropped, so that a replaced source is read from its start.
+    """
     source = ingest.contract.source
     options = {
         key: value
@@ -120,11 +123,16 @@ def drop_starting_point(ingest: Ingest) -> Ingest:
 
 
 def _label_topic(name: str) -> str:
+    """Return a topic's key in `SourceState.identity`, which is also what errors call it."""
     return f'the topic "{name}"'
 
 
 def _infer_identity(position: Any) -> dict[str, str]:
-    """Return what a position tells of its source, for a stream that has not recorded its ids."""
+    """Return what a position tells of its source, for a stream that has not recorded its ids.
+
+    A Delta position is `[id, version]`, and so has the table's id. A Kafka position such as
+    `{"orders/0": 42}` has only the topics' names. Their ids are then "", which matches any id.
+    """
     if isinstance(position, list):
         return {_TABLE: position[0]}
     return {_label_topic(partition.rpartition("/")[0]): "" for partition in position or ()}
@@ -133,7 +141,8 @@ def _infer_identity(position: Any) -> dict[str, str]:
 def _find_reader_by_offset(view: TableView[Ledger]) -> str | None:
     """Return the name of a Silver table whose first watermark is Kafka's offset, if any.
 
-    Offsets start again in a new source, so there its events would lose to the old source's.
+    A watermark decides which of a key's events is the newest. Offsets start again in a new source,
+    so its events would count as older than those of the old source.
     """
     for reader in view.engine.project.graph.readers.get(view.entity.key, ()):
         if not isinstance(reader, Entity) or not reader.ingestion:

@@ -1,7 +1,12 @@
-"""Parts a staged delivery into rows for the table and rows for quarantine, with no JVM.
+"""Divides a staged delivery into rows for the table and rows for quarantine, with no JVM.
 
 That is possible where the contracts have no SQL for Bronze: staging has then found all that is
-wrong with a record. `in_spark` gives the same rows and the same words for the others.
+wrong with a record. Where they have SQL, `in_spark` gives the same rows and messages.
+
+Each staged row has FILE_INDEX (its file's position in the batch), POSITION (its own position in
+that file), LINE (its line, in CSV) and FAULTS (the rules that it breaks). The bits of POSITION from
+MEMBER_SHIFT up say which file of an archive it is in. An *erased subject* is a person whose data
+was erased, and whose records are stored nowhere.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -50,6 +55,7 @@ class _FaultyRecord(NamedTuple):
 
     @property
     def member(self) -> int:
+        """A number that identifies the record's file, or its file inside an archive."""
         return member_key(self.file, self.position >> MEMBER_SHIFT)
 
     @property
@@ -136,6 +142,7 @@ class _Judge:
             self.stored_types[name] = declared.data_type if declared else kind
         self._spellings = {name.lower(): name for name in self.stored_types}
         hidden = view.engine.privacy.hidden(view.entity)
+        # The columns of the primary key that messages may quote, as they are not sensitive.
         self._shown_key = [
             self._spellings[name.lower()]
             for name in table.primary_key
@@ -149,7 +156,10 @@ class _Judge:
         self._rules.append(rule)
 
     def members_with_rows(self) -> set[int]:
-        """Return the keys of the members that have a record for the table."""
+        """Return the keys of the members that have a record for the table.
+
+        A new file's columns are compared only with those of files that gave rows, to find renames.
+        """
         left = {member.key: member.staged.records for member in self._staged.members}
         for record in self._yield_all_faulty():
             if self._is_rejected(record):
@@ -216,7 +226,7 @@ class _Judge:
             yield pa.record_batch({name: columns[name] for name in QUARANTINE_COLUMNS})
 
     def _read_staged(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        """Yield staged rows with the columns that judge them, and those that give `names`."""
+        """Yield staged rows with `_VERDICT_COLUMNS`, and those of `names` that staging stores."""
         staged_names = [
             name for name in dict.fromkeys(names) if name != ROW and name not in self._stamps
         ]
@@ -255,6 +265,7 @@ class _Judge:
         return keys
 
     def _yield_all_faulty(self) -> Iterator[_FaultyRecord]:
+        """Yield the whole delivery's faulty records. Nothing is read if there can be none."""
         if self._staged.faulty or self._refused:
             for batch in self._staged.read_batches(_VERDICT_COLUMNS):
                 yield from self._yield_faulty_in(batch)
@@ -275,15 +286,21 @@ class _Judge:
                 yield record
 
     def _is_rejected(self, record: _FaultyRecord) -> bool:
+        """Tell whether a record stays out of the table, as opposed to having values rescued."""
         return any(self._rules[rule].rejects for rule, _ in record.faults)
 
     def _explain_rejection(self, record: _FaultyRecord) -> str:
+        """Return a record's `_reason` for the quarantine, which names each rule that it breaks."""
         return "; ".join(self._rules[rule].explain(value) for rule, value in record.faults)
 
     def _describe_breach(
         self, rule: Rule, by_file: Mapping[int, _FileBreach], keys: Mapping[tuple[int, int], str]
     ) -> Breach:
-        """Sum up one rule's breaches in all files: their count, samples, files and an example."""
+        """Sum up one rule's breaches in all files: their count, samples, files and an example.
+
+        `by_file` is keyed by FILE_INDEX, and `keys` is the result of `_find_keys`. The example
+        reads like `orders/a.csv, line 7, {"id":3}, value "n/a"`.
+        """
         labelled = [(self._origin.files[file].label, breach) for file, breach in by_file.items()]
         labelled.sort(key=itemgetter(0))
         samples = []
@@ -308,7 +325,11 @@ class _Judge:
         )
 
     def _build_stamps_by_file(self, types: Mapping[str, Type]) -> dict[str, pa.Array]:
-        """Return an array with one value for each file, for each technical column in `types`."""
+        """Return an array with one value for each file, for each technical column in `types`.
+
+        A column such as `_source_file` is the same in all rows of a file. So taking from its array
+        by FILE_INDEX gives the column for any batch of rows.
+        """
         reader = ValueReader(self._contract.source, self._staged.plan.time_zone)
         stamps = [self._origin.stamps_of(file) for file in self._origin.files]
         arrays = {}

@@ -1,6 +1,7 @@
 """Judges a staged delivery in Spark, which alone evaluates defaults, the filter and the checks.
 
-`in_arrow` gives the same verdicts without a JVM, where the contracts have no such SQL.
+`in_arrow` gives the same verdicts without a JVM, where the contracts have no such SQL. LABEL is
+the column with a file's name for messages. UNREADABLE is the rule for a record that gave no values.
 """
 
 from __future__ import annotations
@@ -167,8 +168,8 @@ class _Judge:
         erased = self._build_erased_condition(records)
         has_rules = has_sql(self._view, self._contract) or self._table.primary_key
         is_settled = not (has_rules or self._staged.faulty or renames.are_suspected)
-        # Only the commit counts the rows that are left of a large append, which spares it a second
-        # scan.
+        # In a large append, the write itself drops and counts the records of erased subjects.
+        # Counting them here would take a second scan.
         may_stay_uncounted = mode == Append() and self._staged.records > SMALL_ROWS
         if is_settled and (not erased or may_stay_uncounted):
             counted = Tally(
@@ -196,9 +197,9 @@ class _Judge:
         return Verdicts(rows, rejected, counted, results)
 
     def _fill_defaults(self, records: DataFrame) -> DataFrame:
-        """Give each record the default of the columns that it lacks.
+        """Give each record the defaults of the columns that it lacks, and start its BROKEN list.
 
-        A default may read the other columns.
+        A default may read other columns. One that gives null in a required column breaks a rule.
         """
         from pyspark.sql.functions import expr
 
@@ -226,6 +227,7 @@ class _Judge:
         return self._apply_rules(records, lacking)
 
     def _add_technical_columns(self, records: DataFrame) -> DataFrame:
+        """Add columns such as `_batch`, cast to the type that the contract declares, if any."""
         stamps = []
         for name, sql in self._origin.stamps_in_sql().items():
             declared = self._table.column(name)
@@ -275,7 +277,10 @@ class _Judge:
         return records.selectExpr("*", f"{wanted} AND ({kept}) AS {_KEPT}")
 
     def _add_rescued_fields(self, records: DataFrame, names: list[str]) -> DataFrame:
-        """Add the undeclared fields that the filter reads, by these lower-case names, as text."""
+        """Add the undeclared fields that the filter reads, by these lower-case names, as text.
+
+        Raises ContractError if no file has one of the fields.
+        """
         if not names:
             return records
         undeclared: list[str] = []
@@ -327,7 +332,7 @@ class _Judge:
         return self._apply_rules(records, rules)
 
     def _apply_rules(self, records: DataFrame, rules: Sequence[Rule]) -> DataFrame:
-        """Add the verdicts of more rules to the records' own."""
+        """Append rules to `_rules`, and add their numbers to BROKEN where a record breaks them."""
         if not rules:
             return records
         first = len(self._rules)

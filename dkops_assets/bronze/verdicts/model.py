@@ -14,7 +14,7 @@ from dkops_assets.validation.rules import Tally
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-# What quarantine keeps of a rejected record, and the columns that give it.
+# By column of the quarantine table, the column of a judged record that fills it.
 QUARANTINED = {name: name for name in (SOURCE_FILE, INGESTED_DATE, BATCH, LOAD, FILE_ID)} | {
     "_record": RECORD
 }
@@ -28,5 +28,6 @@ class Verdicts:
     rejected: DataFrame | ArrowRows | None  # for quarantine
     counted: Tally
     results: list[CheckResult]
-    # SQL for the rows of erased subjects, if they are still among `rows`, and uncounted.
+    # If `rows` still has records of people whose data was erased: SQL that is true for those.
+    # The write then leaves them out and counts them.
     erased: str | None = None

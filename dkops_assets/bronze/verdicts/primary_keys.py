@@ -24,9 +24,10 @@ from dkops_assets.validation.verdict import describe_repeated_keys
 
 
 def can_check_key(view: TableView[Ledger]) -> bool:
-    """Tell whether the table's primary key, if it has one, can be checked here.
+    """Tell whether the table's primary key, if it has one, can be checked without Spark.
 
-    Only Spark compares nested values.
+    Spark is needed if a key column is nested or not among the table's known columns, or if Arrow
+    cannot scan the stored keys.
     """
     keys = {name.lower() for name in view.entity.table.primary_key}
     types: dict[str, Type] = {
@@ -60,6 +61,7 @@ def check_key(
     if not keys:
         return []
     if contract.is_snapshot and view.options.reload:
+        # A reload may write several snapshots at once, and `_load` tells them apart.
         keys = (*keys, LOAD)
     staying = () if contract.is_snapshot else _scan_staying_keys(view, keys, mode)
     hidden = view.engine.privacy.hidden(view.entity)
@@ -67,6 +69,7 @@ def check_key(
     count = 0
     samples: list[str] = []
     for counts in count_keys((batch.columns for batch in read_rows(keys)), staying, view.staging):
+        # For each key, `own` counts the new rows that have it, and `other` the stored rows.
         is_repeated = pa.array(counts.own + counts.other > 1)
         count += is_repeated.true_count
         pairs = zip(keys, counts.keys, strict=True)
@@ -86,6 +89,7 @@ def write_rows_as_json(columns: Mapping[str, pa.Array], zone: tzinfo) -> pa.Arra
 
 def _scan_staying_keys(view: TableView[Ledger], keys: Sequence[str], mode: Mode) -> Iterator[Keys]:
     """Yield the keys of the stored rows that the write leaves as they are."""
+    # A `Replace` without a condition overwrites the whole table.
     if not view.table or mode == Replace():
         return
     where = "true"

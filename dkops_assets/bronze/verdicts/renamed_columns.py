@@ -1,7 +1,8 @@
 """Notices that a sender has renamed a column, which would otherwise be loaded as null.
 
-Such a file lacks a declared column that the last delivery which gave rows had, and brings an
-undeclared one that that delivery did not have.
+Each file is compared with the last delivery that gave rows. If that had `amount`, and the file has
+an undeclared `amt` in its place, the file's records are invalid. Both must happen: a declared
+column goes, and an undeclared one comes.
 """
 
 from __future__ import annotations
@@ -53,7 +54,8 @@ class _Difference:
 def note_last_with_rows(table: Snapshot | None, ledger: Ledger) -> None:
     """Note the table's newest deliveries in the ledger, before a write that may replace them.
 
-    If that write gives no rows, the next file is still compared with these.
+    If an empty file replaces them, the table no longer shows which deliveries last gave rows.
+    `Renames` then takes them from this note, and compares the next file's columns with theirs.
     """
     if not table or not table.column(LOAD):
         return
@@ -101,7 +103,12 @@ class Renames:
 
     @cached_property
     def are_suspected(self) -> bool:
-        """Whether any file may have a renamed column, whichever of the batch's files give rows."""
+        """Whether any file may have a renamed column. If so, the caller asks `find`.
+
+        Which delivery a file is compared with depends on which files give rows, and that is known
+        only once they are judged. So this compares each file with every header that could come
+        before it.
+        """
         if not self._differences:
             return False
         headers = {reading.names for reading in self._readings.values()}
@@ -153,10 +160,15 @@ class Renames:
             self._differences[member.key] = _Difference(lacking, brought)
 
     def _get_arrival(self, file: int) -> _Arrival:
+        """Return the place in the order of arrival of the file with this member key."""
         return self._entries[file].load, self._entries[file].id
 
     def _narrow_to_new(self, header: _Header, from_contract: _Difference) -> _Difference:
-        """Return the part of a file's difference from the contract that is new since `header`."""
+        """Return the part of a file's difference from the contract that is new since `header`.
+
+        A lacking column stays in the result only if `header` had it, and a brought one only if
+        `header` did not have it in any spelling.
+        """
         had = match_names(header, self._columns)
         spellings = {(simplify_name(name), extract_signs(name)) for name in header}
         newly_lacking = [name for name in from_contract.lacking if name in had]
@@ -172,8 +184,8 @@ class Renames:
     ) -> _Difference | None:
         """Return what a file has renamed since the delivery with these headers, or None.
 
-        An archive or a snapshot has several files. A file that follows any one of them has renamed
-        nothing.
+        An archive or a snapshot has several headers. A file has renamed a column only if that is
+        so in comparison with every one of them.
         """
         differences = [self._narrow_to_new(header, from_contract) for header in headers]
         if differences and all(difference.is_rename for difference in differences):

@@ -51,7 +51,9 @@ def build_required_rule(contract: IngestionContract, column: Column) -> Rule:
 def find_spoiling_rules(rules: Sequence[Rule], names: set[str]) -> list[int]:
     """Return the numbers of the rules whose breach leaves a column without its true value.
 
-    `names` are the columns in question, in lower case.
+    The contract's filter must not drop a record that breaks one of them, since it would judge a
+    null in place of the value. `names` are the columns that the filter reads, in lower case.
+    UNREADABLE, the rule for a record that gave no values at all, is always included.
     """
     of_columns = [number for number, rule in enumerate(rules) if rule.subject.lower() in names]
     return [UNREADABLE, *of_columns]
