@@ -124,7 +124,10 @@ def is_local(master: str) -> bool:
 
 
 def build_semantics_conf(project: Project) -> dict[str, str]:
-    """Return the settings that change what values mean, which every session must have."""
+    """Return the settings that change what values mean, which every session must have.
+
+    Two of them are left out on Databricks, which provides its own Spark.
+    """
     conf = {
         "spark.sql.session.timeZone": project.settings.project.timezone,
         "spark.sql.ansi.enabled": "true",
@@ -137,7 +140,10 @@ def build_semantics_conf(project: Project) -> dict[str, str]:
 
 
 def build_storage_conf(project: Project) -> dict[str, str]:
-    """Return Hadoop's settings for the project's clouds, and register the secrets among them."""
+    """Return Hadoop's settings for the project's clouds, and register the secrets among them.
+
+    A registered secret is replaced wherever a message would show it.
+    """
     storage_options = project.settings.environment.storage_options
     clouds = find_clouds(project)
     conf: dict[str, str] = {}
@@ -184,13 +190,18 @@ def build_small_query_conf(project: Project) -> dict[str, str]:
 
 
 def merge_conf(conf: dict[str, str], added: dict[str, str]) -> dict[str, str]:
-    """Merge two sets of settings. `added` replaces a plain value, and extends a list."""
+    """Merge two sets of settings. `added` replaces a plain value, and extends a list.
+
+    The lists are the settings in `_LIST_SEPARATORS`. For `spark.jars`, "a.jar" and "b.jar" give
+    "a.jar,b.jar".
+    """
     result = conf | added
     for key, separator in _LIST_SEPARATORS.items():
         earlier = conf.get(key)
         later = added.get(key)
         if not earlier or not later:
             continue
+        # The added options may choose a collector, as -XX:+UseG1GC does. Ours then has to go.
         if re.search(r"\+Use\w+GC", later):  # Java refuses two garbage collectors
             earlier = earlier.replace("-XX:+UseParallelGC", "").strip()
         if key == _JAVA_OPTIONS_KEY:  # an option may hold a quoted space, so they are not split

@@ -68,7 +68,11 @@ def open_session(
 def _start_driver_here(
     project: Project, java: Java, conf: dict[str, str], verbose: bool, forecast: Forecast
 ) -> Iterator[SparkSession]:
-    """Give a new Spark, in the warm engine's JVM if that is to be had, and else in a new JVM."""
+    """Give a new Spark, in the warm engine's JVM if that is to be had, and else in a new JVM.
+
+    The warm engine is a background process that keeps a JVM running between commands. `forecast`
+    estimates the coming work, so that Spark can be tuned for a small run.
+    """
     tuning = build_small_query_conf(project) if forecast.is_small else {}
     if not verbose:  # the warm engine's JVM cannot write to this process's standard error
         with borrow_jvm(project, java, conf) as warm_jvm:
@@ -135,7 +139,11 @@ def _borrow_session(project: Project, spark: SparkSession) -> Iterator[SparkSess
 
 
 def _build_session_conf(project: Project) -> dict[str, str]:
-    """Return the settings that the project needs on a Spark which someone else has started."""
+    """Return the settings that the project needs on a Spark which someone else has started.
+
+    They are the settings that change what values mean, such as the time zone, and outside
+    Databricks the credentials for storage.
+    """
     if project.settings.platform.provides_spark:
         return build_semantics_conf(project)  # Unity Catalog gives access to storage
     return build_semantics_conf(project) | build_storage_conf(project)

@@ -5,7 +5,11 @@ from dkops_assets.storage.options import Cloud, cloud_of
 
 
 def find_spark_formats(project: Project) -> set[str]:
-    """Return the formats that Spark itself reads or writes. Landing's files are read without it."""
+    """Return the formats that Spark itself reads or writes, such as "delta" and "kafka".
+
+    The formats of the files that Bronze ingests do not count, as our own readers parse those.
+    Neither does the source of a paused flow, which has `enabled: false`.
+    """
     formats: set[str] = set()
     for entity in project.graph.entities.values():
         formats.add(entity.format)

@@ -11,6 +11,7 @@ import sys
 
 _LIBRARIES = ("pyspark", "py4j", "grpc", "delta", "deltalake", "_internal", "obstore")
 # Captures the class name and the message of each Java cause.
+# For `Caused by: java.io.IOException: No space`, they are "IOException" and "No space".
 _CAUSE = re.compile(r"^(?:Caused by: |: )(?:[\w$]+\.)+([\w$]+)(?:: (.*))?$", re.MULTILINE)
 # The start of a stack trace or of a query plan.
 _END_OF_HEAD = re.compile(
@@ -18,18 +19,24 @@ _END_OF_HEAD = re.compile(
     r"|=== Streaming Query)"
     r"|\n'?[A-Z]\w+ [\[(`]|;\n|\n[+:]- "
 )
+# Captures the name in `[DIVIDE_BY_ZERO]` or `[FAILED_READ_FILE.NO_HINT]`.
 _CONDITION = re.compile(r"\[([A-Z][A-Z_]+(?:\.[A-Z_]+)?)\]")
 # A condition that opens a message, and so is not part of a quoted value.
+# For example, it matches in `SparkException: [DIVIDE_BY_ZERO] ...`.
 _RAISED_CONDITION = re.compile(rf"(?:\A|(?:Exception|Error)\)?:? ){_CONDITION.pattern}")
+# Text that tells a user nothing: py4j's opening words, and a code such as `SQLSTATE: 22012`.
 _BOILERPLATE = re.compile(r"An error occurred while calling \S+\s+: (?:[\w.$]+: )?| ?SQLSTATE: \w+")
 _TERMINAL_COLOR = re.compile(r"\x1b\[[0-9;]*m")
+# Captures the data file in `[PATH_NOT_FOUND] Path does not exist: file:/lake/t/part-1.parquet`.
 _UNREADABLE_FILE = re.compile(
     r"\[(?:FAILED_READ_FILE[.A-Z_]*|PATH_NOT_FOUND|DELTA_FILE_NOT_FOUND[A-Z_]*)\] [A-Za-z :]+ "
     r"([a-z0-9]+:/.*?/part-[^\s/]+\.parquet)"
 )
+# Signs that an unreadable file is gone or damaged, and not merely forbidden or out of reach.
 _CORRUPTION = re.compile(
     r"NOT_EXIST|NOT_FOUND|FOOTER|Checksum|EOFException|not a Parquet file|PageHeader"
 )
+# Databricks refuses to show the history or an old version of a table with masks or row filters.
 _REFUSED_BY_POLICY = re.compile(
     r"(?:COLUMN_MASKS?|ROW_LEVEL_SECURITY)_FEATURE_NOT_SUPPORTED\.(DESCRIBE_HISTORY|TIME_TRAVEL)"
 )
@@ -95,7 +102,11 @@ def explain_failure(error: BaseException, masked: bool = False) -> str:
 
 
 def _explain_known_failure(text: str, masked: bool) -> str | None:
-    """Return our own message if an error's text shows a failure with a known way out."""
+    """Return our own message if an error's text shows a failure with a known way out.
+
+    For any other failure the result is None. With `masked`, a file's path is shown without its
+    partition values.
+    """
     if "java.lang.OutOfMemoryError" in text:
         return (
             "Spark ran out of memory. "
@@ -125,7 +136,11 @@ def _explain_known_failure(text: str, masked: bool) -> str | None:
 
 
 def _name_failure(text: str, causes: list[tuple[str, str]], class_name: str) -> str:
-    """Return the most exact name of a failure that can quote no value: a condition or a class."""
+    """Return the most exact name of a failure that can quote no value: a condition or a class.
+
+    This is all that a user is told when the failure's text may quote private rows. `causes` has the
+    class and message of each Java cause, with the root cause last.
+    """
     conditions: list[str] = _RAISED_CONDITION.findall(text)
     if conditions:
         return conditions[-1]
@@ -152,12 +167,19 @@ def _summarize(text: str, causes: list[tuple[str, str]], class_name: str) -> str
 
 
 def mask_partition_values(path: str) -> str:
-    """Return a data file's path with `*` for each partition value, which may be private."""
+    """Return a data file's path with `*` for each partition value, which may be private.
+
+    For example, `t/city=Lima/part-1.parquet` becomes `t/city=*/part-1.parquet`.
+    """
     return re.sub(r"=[^/]*(?=/)", "=*", path)
 
 
 def _read_full_text(error: BaseException) -> str:
-    """Return an error's message with its chain of Java causes, which PySpark keeps apart."""
+    """Return an error's message with its chain of Java causes, which PySpark keeps apart.
+
+    Of an error in a Python worker, only the last line is returned. If the JVM has died and cannot
+    be asked, the result is our message that Spark has stopped.
+    """
     dead_jvm_errors: tuple[type[Exception], ...] = (*gateway_errors(), OSError)
     try:  # reading either part may call the JVM
         if hasattr(error, "getStackTrace"):

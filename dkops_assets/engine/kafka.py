@@ -44,6 +44,8 @@ def build_kafka_options(source: Source, settings: Settings) -> dict[str, str]:
 
     They come from `source.kafka` and the KAFKA_* variables. `source.options` overrides both.
 
+    A registered secret is replaced wherever a message would show it.
+
     Raises:
         ContractError: The source has no topic, or an unknown isolation level.
         EngineError: No broker is named, or the login's variables are wrong.
@@ -87,7 +89,11 @@ def _split_topics(text: str) -> list[str]:
 
 
 def _build_login_options(source: Source, settings: Settings) -> dict[str, str]:
-    """Return the options for the login that the KAFKA_* variables describe, if they do."""
+    """Return the options for the login that the KAFKA_* variables describe, if they do.
+
+    Without a user name and a password, only KAFKA_SECURITY_PROTOCOL is passed on. Raises
+    EngineError if just one of the two is set, or the mechanism is unknown.
+    """
     username = os.environ.get("KAFKA_SASL_USERNAME")
     password = os.environ.get("KAFKA_SASL_PASSWORD")
     protocol = os.environ.get("KAFKA_SECURITY_PROTOCOL", "").upper()
@@ -113,6 +119,7 @@ def _build_login_options(source: Source, settings: Settings) -> dict[str, str]:
 
 
 def _escape_for_jaas(text: str) -> str:
+    """Escape text for a double-quoted value in JAAS, the syntax of the Java client's login."""
     return text.replace("\\", "\\\\").replace('"', '\\"')
 
 
@@ -219,8 +226,10 @@ def _query_broker(admin: Any, options: dict[str, str], deadline: float) -> Topic
 
 
 def _require_topic(topic: str, brokers_topics: dict[str, Any]) -> None:
+    """Raise EngineError unless the broker lists a topic, and reports no error for it."""
     if topic in brokers_topics and not brokers_topics[topic].error:
         return
+    # Kafka's internal topics, such as `__consumer_offsets`, are not suggested.
     users_topics = [name for name in brokers_topics if not name.startswith("__")]
     hint = did_you_mean(topic, users_topics)
     raise EngineError(
@@ -246,6 +255,7 @@ def _explain_faults(faults: list[Any], options: dict[str, str]) -> str:
             f"{broker} refused the login.\n"
             "Check KAFKA_SASL_USERNAME, KAFKA_SASL_PASSWORD and KAFKA_SASL_MECHANISM."
         )
+    # Drop a tail such as " (after 3ms in state CONNECT)".
     cause = re.sub(r" \(after \d+ms.*", "", faults[0].str())
     return (
         f"{broker} cannot be reached: {cause}\n"

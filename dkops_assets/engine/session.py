@@ -46,8 +46,8 @@ class Engine:
 
     Attributes:
         forecast: Estimates the coming work. It is called only if we start Spark, to tune it.
-        has_purged: Set by a purge, so that `close` also removes what Spark's memory, spill and
-            logs hold of the old rows.
+        has_purged: Set by a purge, which deletes a table's history for good. `close` then also
+            removes what Spark's memory, spill and logs hold of the old rows.
     """
 
     def __init__(
@@ -77,7 +77,10 @@ class Engine:
 
     @property
     def has_running_spark(self) -> bool:
-        """Whether there is a session or a Connect server already, so that no JVM need start."""
+        """Whether there is a session or a Connect server already, so that no JVM need start.
+
+        Callers use this to decide whether asking Spark a small question is cheap.
+        """
         has_server = self.settings.environment.spark.remote or os.environ.get("SPARK_REMOTE")
         return self._spark is not None or self._callers_session is not None or bool(has_server)
 
@@ -127,7 +130,11 @@ class Engine:
         return future.result()
 
     def close(self) -> None:
-        """Stop a session that this engine started. Leave one that it borrowed as it was before."""
+        """Stop a session that this engine started. Leave one that it borrowed as it was before.
+
+        After a purge, this also stops the warm engine (the JVM that is kept between commands) and
+        deletes the JVMs' logs, since both may hold purged rows.
+        """
         self._spark = None
         atexit.unregister(self.close)
         if not self.has_purged:
@@ -140,7 +147,11 @@ class Engine:
             self._cleanup.close()
 
     def errors_of(self, reader: Entity | Consumer) -> AbstractContextManager[None]:
-        """Return `errors()` for work on a table or consumer, masked if it has hidden values."""
+        """Return `errors()` for work on a table or consumer, masked if it has hidden values.
+
+        `reader` is the table that is being built, or the consumer that is being served. Hidden
+        values are masked or private ones, which no message may quote.
+        """
         return self.errors(masked=self.privacy.touches_hidden(reader))
 
     @contextmanager
@@ -163,6 +174,7 @@ class Engine:
             if not is_engine_failure(error):
                 raise
             message = explain_failure(error, masked)
+            # Keep later commands from borrowing a JVM that this failure may have spoilt.
             if self.started and _LASTING_FAILURE.search(message):
                 from dkops_assets.engine.warm.record import retire_engine
 

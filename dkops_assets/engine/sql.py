@@ -65,6 +65,7 @@ def build_word_match(text: str, words: Iterable[str]) -> str:
     alternatives = "|".join(_escape_for_java_regex(word) for word in words)
     if not alternatives:
         alternatives = "(?!)"  # never matches
+    # For "yes" and "no": `(?iu)^(?:yes|no)\z`. Unlike `$`, `\z` allows no final line break.
     pattern = rf"(?iu)^(?:{alternatives})\z"
     return f"{text} RLIKE {quote_literal(pattern)}"
 
@@ -75,7 +76,11 @@ def _escape_for_java_regex(word: str) -> str:
 
 
 def bind_value(name: str, value: str, body: str) -> str:
-    """Return SQL for `body`, in which `name` stands for `value`, which is computed only once."""
+    """Return SQL for `body`, in which `name` stands for `value`, which is computed only once.
+
+    Spark has no `let`, so this maps over an array of one element:
+    `bind_value("x", "a + b", "x * x")` gives `transform(array(a + b), x -> x * x)[0]`.
+    """
     return f"transform(array({value}), {name} -> {body})[0]"
 
 
@@ -101,6 +106,7 @@ def null_of(kind: Type) -> str:
 
 def strip_trailing_zeros(number: str) -> str:
     """Return SQL that strips trailing zeros from a number's text: 1.50 gives 1.5, 2.0 gives 2."""
+    # Matches a fraction of only zeros, or the zeros after a fraction's last other digit.
     zeros = quote_literal(r"(?:\.0+|(\.[0-9]*[1-9])0+)\z")
     return f"regexp_replace({number}, {zeros}, '$1')"
 
@@ -122,6 +128,8 @@ def row_json(columns: Iterable[str], prefix: str = "") -> str:
 
 def json_object(entries: Sequence[tuple[str, str]]) -> str | None:
     """Return SQL for a JSON object of the entries that are not null. It is null if all are.
+
+    For example, the entries "a" and "b" with the values 1 and null give `{"a":1}`.
 
     Args:
         entries: Pairs of a key, and SQL that gives its value as JSON text.

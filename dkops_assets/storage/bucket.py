@@ -32,6 +32,7 @@ STORE_ERRORS = (BaseError, ValueError)  # what obstore raises
 _KEYS_PER_REQUEST = 1000
 _CHUNK_BYTES = 1 << 20
 _RETRIES = {"max_retries": 3, "retry_timeout": timedelta(seconds=20)}
+# How obstore words its failure to list a key that is no valid path, such as `a//b`.
 _INVALID_KEY_ERROR = re.compile(
     r"empty path segment|BadSegment|EmptySegment|Encountered illegal character"
 )
@@ -88,8 +89,10 @@ class Bucket:
     def _walk_with_arrow(self, root_key: str) -> Iterator[FileInfo]:
         """Yield the files under an S3 folder that holds a key which is no path, such as `a//b`.
 
-        obstore fails a whole page of a listing for one such key. Arrow lists it, although nothing
-        of ours can open it.
+        obstore fails a whole page of a listing for one such key. Arrow lists that key too, although
+        nothing of ours can open it.
+
+        `walk` falls back on this, so that the folder's other files can still be used.
         """
         from pyarrow import fs
 
@@ -209,6 +212,7 @@ class Bucket:
 
 
 def _key_of(url: str) -> str:
+    """Return the part of a URL after the bucket: "a/b.csv" for `s3://lake/a/b.csv`."""
     return parse_address(url).key
 
 

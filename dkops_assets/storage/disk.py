@@ -168,7 +168,11 @@ def _stat_or_none(path: str) -> os.stat_result | None:
 
 
 def _describe_file(path: str, name: str, status: os.stat_result) -> FileInfo:
-    """Return a file's FileInfo. Its mark is the ctime, which a writer cannot set back."""
+    """Return a file's FileInfo, under the relative `name` that a listing gives it.
+
+    The `mark`, by which a later listing notices a rewrite, is the ctime. Unlike the modification
+    time, a writer cannot set that back.
+    """
     return FileInfo(path, name, status.st_size, status.st_mtime, str(status.st_ctime_ns))
 
 

@@ -263,6 +263,7 @@ def _explain_store_error(message: str) -> str:
 
     The store's own answer may repeat keys and signatures, so only its code is shown.
     """
+    # obstore follows its own message with "Debug source" and a dump of the underlying error.
     summary = message.partition("Debug source")[0]
     code = _find_error_code(summary)
     if code in _MISSING_BUCKET_CODES:
@@ -281,7 +282,10 @@ def _explain_store_error(message: str) -> str:
 
 
 def _find_error_code(message: str) -> str | None:
-    """Return the store's error code in a message, such as "AccessDenied", or else "HTTP 403"."""
+    """Return the store's error code in a message, such as "AccessDenied", or else "HTTP 403".
+
+    The result is None if the message has neither a code nor an HTTP status.
+    """
     code = re.search(r"<Code>(\w+)</Code>", message)
     if code:
         return code[1]

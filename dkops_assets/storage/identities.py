@@ -114,7 +114,8 @@ def _drop_foreign_secrets(written: dict[str, str], inherited: dict[str, str]) ->
     """Return the inherited options, without secrets of another identity than the written one.
 
     A secret that may complete the written identity stays. For example, a project may write
-    `client_id` and leave `client_secret` to the environment.
+    `client_id` and leave `client_secret` to the environment. But if the environment names another
+    `client_id`, its `client_secret` belongs to that one, and is dropped.
     """
 
     def is_contradicted(key: str) -> bool:

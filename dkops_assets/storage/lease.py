@@ -70,7 +70,11 @@ _held_leases: ContextVar[tuple["Lease", ...]] = ContextVar("held_leases", defaul
 
 
 def innermost_lease() -> "Lease | None":
-    """Return the lease that this thread took last, or None if it holds none."""
+    """Return the lease that this thread took last, or None if it holds none.
+
+    Leases are only taken if the checkpoint folder is in object storage. With a local one, the
+    result is always None.
+    """
     leases = _held_leases.get()
     return leases[-1] if leases else None
 
@@ -136,7 +140,11 @@ class Lease:
         self._update(self.holder)
 
     def _acquire(self) -> None:
-        """Poll until the lease is free, has expired or has a dead holder, and then take it."""
+        """Poll until the lease is free, has expired or has a dead holder, and then take it.
+
+        The last holder's `unsettled` tables are taken over too, so that this holder can make the
+        unfinished writes to them fail.
+        """
         last_revision: Revision | None = None
         unchanged_since = time.monotonic()
         pause = _FIRST_POLL_SECONDS

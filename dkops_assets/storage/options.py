@@ -81,6 +81,8 @@ _ALIASES: dict[Cloud, dict[str, str]] = {
         "anon": "skip_signature",
     },
 }
+# Splits off an optional prefix: "azure_storage_account_key" has the cloud "azure" and the name
+# "account_key".
 _SPELLING = re.compile(r"(?:(?P<cloud>aws|azure|google)_(?:storage_)?)?(?P<name>.*)", re.DOTALL)
 # Accepted and ignored: deltalake needs these to write to a bucket, but there Spark writes.
 _IGNORED_KEYS = ("s3_allow_unsafe_rename", "conditional_put")
@@ -223,7 +225,11 @@ def _refuse_unknown_keys(options: dict[str, str], cloud: Cloud) -> None:
 
 
 def _canonical_key(spelling: str, cloud: Cloud) -> str | None:
-    """Return the canonical name of an option, or None if it is not an option of this cloud."""
+    """Return the canonical name of an option, or None if it is not an option of this cloud.
+
+    For "aws", the spellings `key` and `AWS_ACCESS_KEY_ID` both give `access_key_id`, and
+    `azure_client_id` gives None.
+    """
     match = _SPELLING.fullmatch(spelling.lower())
     if not match or match["cloud"] not in (None, cloud):
         return None

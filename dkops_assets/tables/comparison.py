@@ -142,7 +142,11 @@ def _cast_columns(
 
 
 def _number_rows(frame: DataFrame, exact: list[str], inexact: list[str]) -> DataFrame:
-    """Add `__nth`: a row's rank by the `inexact` columns, among rows equal in the `exact` ones."""
+    """Add `__nth`: a row's rank by the `inexact` columns, among rows equal in the `exact` ones.
+
+    Without a key, this rank pairs the rows of the two frames. The inexact columns are the numbers
+    that may differ within the tolerance, and the exact ones are all others.
+    """
     window = (
         f"PARTITION BY {quote_names(exact) or 'true'} ORDER BY {quote_names(inexact) or 'true'}"
     )
@@ -264,7 +268,11 @@ def _find_common_type(one: Type, other: Type) -> Type:
 
 
 def _build_inequality(name: str, tolerance: float) -> str:
-    """Return SQL that is true if a column differs between `l` and `r` by more than a tolerance."""
+    """Return SQL that is true if a column differs between `l` and `r` by more than a tolerance.
+
+    Two nulls are equal, and a null differs from any value. With a tolerance of 0, the column may be
+    of any type.
+    """
     left = f"l.{quote_name(name)}"
     right = f"r.{quote_name(name)}"
     is_near = "false"

@@ -60,7 +60,11 @@ class Inbox:
         sync_folder(self.engine, checkpoint_folder)
 
     def read_pull(self, pull: int) -> DataFrame | None:
-        """Return the rows of one pull with a POSITION column, or None if there are none."""
+        """Return the rows of one pull with a POSITION column, or None if there are none.
+
+        Sorting by POSITION gives the rows of each of the inbox's files in the order in which they
+        were written.
+        """
         table = open_table(self.engine, self.place)
         if not table or not table.query(f"SELECT 1 AS found FROM t WHERE {_PULL} = {pull} LIMIT 1"):
             return None

@@ -21,6 +21,7 @@ from dkops_assets.tables.staging import escape_spark_glob
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
+# With `enforceSchema` off, Spark checks each file's header instead of trusting the column order.
 _CSV_OPTIONS = {"header": "true", "escape": '"', "multiLine": "true", "enforceSchema": "false"}
 
 
@@ -57,7 +58,10 @@ def pin_table(engine: Engine, reference: TableReference) -> PinnedInput | None:
 
 
 def open_quarantine(engine: Engine, entity: Entity) -> Snapshot | None:
-    """Return the quarantine of an entity that is read as an input, or None if it has none."""
+    """Return the quarantine of an entity that is read as an input, or None if it has none.
+
+    A quarantine is the second table in which an entity keeps its rejected records.
+    """
     place = engine.project.reference_to(entity).quarantine
     if not place:
         return None
@@ -68,6 +72,8 @@ def read_parent_tables(
     engine: Engine, entity: Entity, pinned: Mapping[Key, PinnedInput] | None = None
 ) -> dict[str, DataFrame]:
     """Return the rows of the table that each `references` check refers to, by the check's name.
+
+    A `references` check is a foreign key, and its parent is the table that must hold the key.
 
     Args:
         entity: The table that has the checks.

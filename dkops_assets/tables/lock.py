@@ -71,6 +71,9 @@ def _identify_file_lock(folder: Path, name: str) -> str:
     """Return an id that only the holders of this very file lock share, to be noted in the lease.
 
     Containers may share a host name, so the id also has a random part, kept beside the lock.
+
+    Whoever holds the file lock and finds this id in the lease knows that the lease's holder has
+    died, and need not wait for the lease to expire.
     """
     id_file = folder / f"{name}.id"
     if not id_file.exists() or not id_file.read_text():

@@ -68,6 +68,8 @@ def plan_quarantine_steps(engine: Engine, entity: Entity) -> list[Step]:
     """Return the steps that make an existing quarantine as restricted as its table is now.
 
     Only Databricks enforces access rights, so elsewhere there are none.
+
+    A step is one statement, such as a REVOKE. Nothing is performed here.
     """
     if not engine.settings.platform.enforces_access:
         return []

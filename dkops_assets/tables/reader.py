@@ -141,6 +141,8 @@ def open_existing_table(engine: Engine, entity: Entity) -> Snapshot:
 def require_version(table: Snapshot, label: str, version: int) -> int:
     """Check that a table has a version which a user asked for, and return that version.
 
+    A purge deletes a table's history for good, so that erased rows cannot be recovered.
+
     Args:
         label: Names the table in an error.
 

@@ -159,6 +159,10 @@ class _Screening:
     def _build_bounds_rule(self, replaced_rows: str) -> Rule:
         """Return the rule that every row lies within the slices or the partition being replaced.
 
+        A slice is the rows that share their values in the flow's `slice_by` columns, such as one
+        day. A row outside the replaced part would be added beside the stored rows, so it fails the
+        write.
+
         Args:
             replaced_rows: The SQL condition of the stored rows that the write replaces.
         """
@@ -173,7 +177,10 @@ class _Screening:
         return Rule(SCHEMA, "slice", problem, "fail", is_outside, sample)
 
     def _stage_without_erased(self, judged: DataFrame) -> tuple[DataFrame, int]:
-        """Stage the judged rows. Return those of no erased subject, and the number of the rest."""
+        """Stage the judged rows, and leave out those of people whom `dkops erase` has erased.
+
+        Returns the remaining rows, and the number that were left out.
+        """
         subjects = load_erased_rows(self._staging.engine, self._entity)
         is_erased = subjects.condition(read_column_types(judged)) if subjects else None
         if not is_erased:
@@ -185,6 +192,8 @@ class _Screening:
         self, judged: DataFrame, rules: list[Rule], parents: Mapping[str, DataFrame]
     ) -> tuple[DataFrame, list[Rule]]:
         """Judge the rows further, by the `references` checks that quarantine rows with no parent.
+
+        Such a check is a foreign key, and an orphan is a row whose key the other table lacks.
 
         Args:
             judged: The rows, judged by `rules`.
@@ -220,7 +229,12 @@ class _Screening:
     def _find_breaches_across_rows(
         self, valid_rows: DataFrame, parents: Mapping[str, DataFrame]
     ) -> list[Breach]:
-        """Make the aggregate checks, and the `references` checks that only warn or fail."""
+        """Make the aggregate checks, and the `references` checks that only warn or fail.
+
+        They are made on the whole table as the write would leave it. The result describes each
+        violation that was found. `parents` has the rows that each `references` check refers to, by
+        the check's name.
+        """
         table = self._entity.table
         references = [check for check in table.references if check.on_failure != "quarantine"]
         if not references and not table.aggregates:
@@ -286,7 +300,12 @@ def check_key_after_write(
 
 
 def _find_staying_rows(rows: DataFrame, mode: Mode, stored: Snapshot | None) -> DataFrame | None:
-    """Return the stored rows that a write of `rows` leaves as they are, or None if none can."""
+    """Return the stored rows that a write of `rows` leaves as they are, or None if none can.
+
+    Checks across rows, such as the primary key, need these together with the new rows. None stay if
+    the table is missing or empty, if all of it is replaced, or if a merge deletes the rows that it
+    does not match.
+    """
     if not stored or not stored.row_count or mode == Replace():
         return None
     if isinstance(mode, Append):

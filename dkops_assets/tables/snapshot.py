@@ -6,6 +6,10 @@
 A table is opened *natively*, with the `deltalake` library and no JVM, wherever that reaches it, and
 otherwise through Spark. Spark reads a small, plain table as a *list of files*, with its Parquet
 reader, which is much faster than replaying the table's log with delta-spark.
+
+A *purge* deletes a table's old files and log entries, so that erased rows cannot be recovered. It
+leaves a *purge record*, a summary of the last commits, in a table property. A table is *plain* if
+its columns and file paths need nothing from delta-spark, such as column mapping.
 """
 
 from __future__ import annotations
@@ -146,7 +150,11 @@ class Snapshot:
 
     @cached_property
     def small_files(self) -> tuple[DataFile, ...] | None:
-        """All the table's files if the table is small and plain, and otherwise None."""
+        """All the table's files if the table is small and plain, and otherwise None.
+
+        Small means that the table is read and merged faster without delta-spark. A table with no
+        rows may give an empty tuple, so callers compare with None.
+        """
         if self._may_list_files and is_small(self.files):
             return self.files
         return None
@@ -163,7 +171,11 @@ class Snapshot:
         return Path(str(self.place.location), file.path)
 
     def find_files_with(self, condition: str) -> list[DataFile]:
-        """Return the files that hold a row matching a SQL condition, if `is_list_of_files`."""
+        """Return the files that hold a row matching a SQL condition.
+
+        A write that replaces those rows need rewrite only these files. Call this only if
+        `is_list_of_files` is true: for a large table the result is always empty.
+        """
         files = self.small_files
         if not files:
             return []
@@ -245,6 +257,9 @@ class Snapshot:
         """Return the changes of rows from version `first` to this version, both included.
 
         Reading the frame fails if the changes have been vacuumed.
+
+        A purge deletes the feed up to its own version. If no row changed between `first` and the
+        purge, the feed simply starts there.
 
         Raises:
             EngineError: Some of the changes were purged.
@@ -388,6 +403,9 @@ class Snapshot:
     def transaction(self, app: str) -> int | None:
         """Return the number of a writer's last commit to this table, or None if none is known.
 
+        Our writers number their commits under a name, `app`. After a crash, the number tells
+        whether a commit landed. A note is the commit's `userMetadata`.
+
         Delta's own record is asked first, and then the commits' notes, which read `app:number`.
         """
         number = self.lasting_transaction(app)
@@ -399,9 +417,11 @@ class Snapshot:
         return None
 
     def lasting_transaction(self, app: str) -> int | None:
-        """Return the number of a writer's last commit by Delta's own record, or None.
+        """Return the number of the last commit that Delta records for the writer `app`, or None.
 
-        That record outlives the log's cleanup, but Spark does not show it.
+        That record is Delta's `txn` action. It is called lasting because, unlike a commit's note,
+        it outlives the log's cleanup. Spark does not show it, so the result is always None for a
+        table that was not opened natively.
         """
         if not self.native:
             return None
@@ -414,13 +434,19 @@ class Snapshot:
         return self.purge_record.find_readable_version(version, self.commits_after(version))
 
     def _read_history(self, after: int) -> Iterator[Commit]:
-        """Yield the commits from this version back to the one that follows `after`, lazily."""
+        """Yield the commits from this version back to the one that follows `after`, lazily.
+
+        With `after=-1`, that is all the history that is left.
+        """
         if self.native:
             return self._read_history_from_log(after)
         return self._read_history_with_spark(after)
 
     def _read_history_from_log(self, after: int) -> Iterator[Commit]:
-        """Yield commits, newest first, from the log's files or the purge's record, up to a gap.
+        """Yield the commits from this version back to the one that follows `after`, without Spark.
+
+        A commit that the log no longer has is taken from the purge record. At the first version
+        that neither has, the history ends without an error.
 
         `DeltaTable.history` is not used: it misnumbers commits once another writer has added one.
         """

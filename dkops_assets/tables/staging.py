@@ -31,7 +31,11 @@ _ESCAPED_GLOB_CHARACTERS = str.maketrans({character: f"\\{character}" for charac
 
 
 def own_state_folder(engine: Engine, key: Key) -> str:
-    """Return the folder where an entity's own runs keep state. Readers use a `TableReference`."""
+    """Return the folder in which this project's runs keep an entity's state.
+
+    Code that only reads an entity asks its `TableReference` instead, because the entity may be run
+    by another project or environment.
+    """
     return state_folder_of(engine.settings, key)
 
 
@@ -103,7 +107,8 @@ class Staging:
 def scratch_staging(engine: Engine) -> Iterator[Staging]:
     """Yield a staging folder for work that locks no table, such as a diff, and delete it after.
 
-    The folder has a lock of its own, for which a purge waits.
+    The folder has a lock of its own. A purge, which removes every copy of erased rows, waits for
+    that lock in `clear_scratch`.
     """
     with _hold_scratch_folder(engine, uuid.uuid4().hex) as staging:
         yield staging

@@ -1,6 +1,9 @@
 """Describes a write to a table as data. A planner makes it, and a store performs it as one commit.
 
 A commit's *note* is Delta's `userMetadata`, by which later runs recognize our own commits.
+
+An *erased subject* is a person, or another key, whose rows `dkops erase` has been asked to remove.
+A table's *quarantine* is a second table, which holds its rejected records.
 """
 
 from __future__ import annotations
@@ -73,8 +76,8 @@ class Write:
         withdrawn_rejects: A SQL condition for quarantine rows to delete after the table's commit.
         size: About how many records the write was made from, by which a store is chosen.
         comments: By name, the comments of columns that the write adds to the table.
-        offered: The number of rows before those of erased subjects were left out, if only the
-            commit will count the others.
+        offered: The number of rows before `without_erased_rows` filtered them, or 0 if it did not.
+            Subtracting the rows that were committed gives the number that were left out.
         erases: Whether the write does nothing but delete the rows of erased subjects.
     """
 
@@ -138,5 +141,6 @@ class Transaction:
         return f"{self.app}:{self.number}"
 
 
-# Marks an erasure that needs no number, because it moves no cursor and is safe to repeat.
+# Marks a commit that deletes the rows of erased subjects. No later run has to ask whether it
+# landed, since it is safe to repeat, so it needs no number.
 UNNUMBERED_ERASURE = Transaction("dkops", 0, lasting=False, erases=True)

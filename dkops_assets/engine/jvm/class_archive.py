@@ -80,7 +80,11 @@ class ClassArchive:
             self._start_build(class_path, lock.fileno())
 
     def _is_rebuild_due(self, class_list: Path, was_shared: bool) -> bool:
-        """Tell whether a JVM loaded many more classes than the archive has, or could not use it."""
+        """Tell whether a JVM loaded many more classes than the archive has, or could not use it.
+
+        An archive that is missing or was refused is built again at most once a day. The arguments
+        are those of `refresh`.
+        """
         archived = self._archived_list.stat()
         if class_list.stat().st_size > _GROWTH_FACTOR * archived.st_size:
             return True

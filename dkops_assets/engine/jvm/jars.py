@@ -163,7 +163,10 @@ def _list_coordinates_by_feature() -> dict[str, list[str]]:
 
 
 def _list_offline_jars(folder: Path, required: list[Jar]) -> list[Path]:
-    """Return all the jars in a folder. Raise EngineError if it has no version of a required one."""
+    """Return all the jars in a folder. Raise EngineError if it has no version of a required one.
+
+    The folder is the user's `spark.jars_dir`, which replaces all downloading.
+    """
     present = sorted(folder.glob("*.jar"))
     missing = []
     for jar in required:
@@ -180,7 +183,8 @@ def _list_offline_jars(folder: Path, required: list[Jar]) -> list[Path]:
 def _is_version_of(jar: Jar, file_name: str) -> bool:
     """Tell whether a file is named as any version of a jar.
 
-    Spark's resolver puts the group before the name, and Maven does not.
+    Spark's resolver puts the group before the name, and Maven does not. So both
+    `delta-storage-4.0.0.jar` and `io.delta_delta-storage-4.0.0.jar` match `io.delta:delta-storage`.
     """
     pattern = f"({re.escape(jar.group)}_)?{re.escape(jar.artifact)}-[0-9]"
     return re.match(pattern, file_name) is not None

@@ -83,6 +83,7 @@ def start_jvm(conf: dict[str, str], log: Path, verbose: bool = False) -> Iterato
     try:
         system = gateway.jvm.System
         class_path = system.getProperty("java.class.path")
+        # Java reports "mixed mode, sharing" if it has accepted a class-data archive.
         was_shared = "sharing" in system.getProperty("java.vm.info")
         yield gateway
     finally:
@@ -198,7 +199,11 @@ def select_launch_conf(conf: dict[str, str]) -> dict[str, str]:
 
 
 def _launch_jvm(conf: dict[str, str], log: Path, verbose: bool) -> Any:
-    """Return the gateway of a new JVM, or of the one that PySpark has in this process already."""
+    """Return the gateway of a new JVM, or of the one that PySpark has in this process already.
+
+    The JVM writes its output to `log`, or with `verbose` to standard error. Raises EngineError if
+    it does not start.
+    """
     from pyspark import SparkConf, SparkContext
     from pyspark.errors import PySparkRuntimeError
     from pyspark.java_gateway import launch_gateway
@@ -261,7 +266,11 @@ def create_log(folder: Path) -> Path:
 
 
 def _read_log_end(log: Path) -> str:
-    """Return the end of a JVM's log as one line, without warnings and indented stack frames."""
+    """Return the end of a JVM's log as one line, without warnings and indented stack frames.
+
+    The line tells the user why a JVM did not start. The log is empty if the JVM wrote to standard
+    error instead, and the result then points there.
+    """
     lines = []
     for line in log.read_text(errors="replace").splitlines():
         if line and not line[0].isspace() and not line.startswith("WARNING"):

@@ -124,7 +124,7 @@ def keep_engine_warm(project: Project, verbose: bool = False) -> Iterator[None]:
     """Keep an engine for the block, as `dkops dev` does, without waiting for it to start.
 
     Processes that are started in the block replace the engine if it has died, or if their settings
-    differ from its. This does nothing where Spark is not local.
+    differ from the engine's. This does nothing where Spark is not local.
 
     Args:
         verbose: Send the first engine's log to standard error.
@@ -147,7 +147,11 @@ def keep_engine_warm(project: Project, verbose: bool = False) -> Iterator[None]:
 
 
 def _ask_for_jvm(connection: socket.socket, lifetime: _Lifetime) -> dict[str, Any]:
-    """Return the engine's answer, which is empty if the engine has died or hangs."""
+    """Return the engine's answer, which is empty if the engine has died or hangs.
+
+    An answer has a "port" and a "secret" if the JVM is lent, an "error" if the JVM did not start,
+    and otherwise "busy", which is false if the engine is ending.
+    """
     connection.settimeout(_STARTUP_SECONDS)
     send(connection, {"request": "borrow", "idle_seconds": lifetime.idle_seconds})
     try:
@@ -170,7 +174,12 @@ def _can_be_warm(project: Project) -> bool:
 
 
 def _choose_lifetime(settings: Settings) -> _Lifetime:
-    """Return how long an engine should stay, by who runs this process and `spark.keep_warm`."""
+    """Return how long an engine should stay, by who runs this process and `spark.keep_warm`.
+
+    `settings.caller` is "terminal" for a person's command on a terminal, "script" for any other
+    command, and "program" for Python code such as a notebook. A program starts no engine, unless
+    `dkops dev` launched it.
+    """
     dev = os.environ.get(_DEV_VARIABLE, "")
     if is_running(dev):
         return _Lifetime(dev=dev)
@@ -213,14 +222,22 @@ def _find_or_start(
 
 
 def _is_suitable(project: Project, record: Record, identity: str, lifetime: _Lifetime) -> bool:
-    """Tell whether a running engine is like the one that this process would start."""
+    """Tell whether a running engine is like the one that this process would start.
+
+    `identity` is the digest of all that a new JVM would be started with. A run of `dkops dev` also
+    needs the engine to belong to that same `dkops dev`.
+    """
     if may_name_relative_paths(project) and record.working_directory != os.getcwd():
         return False
     return record.identity == identity and lifetime.dev in ("", record.dev)
 
 
 def _may_use(settings: Settings, record: Record | None) -> bool:
-    """Tell whether a process that would start no engine may use the one that is recorded."""
+    """Tell whether a process that would start no engine may use the one that is recorded.
+
+    Any process may use the engine of `dkops dev`. Another engine is only open to a "script", which
+    is a command that does not run on a terminal.
+    """
     if record is None:
         return False
     if record.dev:
@@ -237,7 +254,11 @@ def _start_engine(
     lifetime: _Lifetime,
     verbose: bool = False,
 ) -> Record:
-    """Start an engine and record it. Its socket is made here, so it takes connections at once."""
+    """Start an engine and record it. Its socket is made here, so it takes connections at once.
+
+    `identity` is the digest of all that the JVM is started with, by which later commands tell
+    whether it suits them. The caller holds the record's lock.
+    """
     home = project.settings.home
     is_too_long = len(os.fsencode(tempfile.gettempdir())) > _LONGEST_TEMPORARY_PATH
     parent = "/tmp" if is_too_long else None
@@ -279,7 +300,12 @@ def _start_engine(
 
 
 def _build_borrowers_conf(record: Record) -> dict[str, str]:
-    """Return settings that put spill in the engine's folder, and give workers our variables."""
+    """Return the extra settings for a Spark that this command starts in the engine's JVM.
+
+    Spark spills into the engine's folder, which is removed with the engine. Python workers get the
+    variables that differ from command to command, such as PWD, because the JVM was started without
+    those.
+    """
     variables = {
         f"spark.executorEnv.{name}": value for name, value in select_passing_variables().items()
     }

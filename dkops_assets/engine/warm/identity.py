@@ -38,7 +38,10 @@ _CREDENTIAL_FILES = {
 
 
 def select_lasting_variables() -> dict[str, str]:
-    """Return the environment variables that the engine's JVM is started with."""
+    """Return the environment variables that the engine's JVM is started with.
+
+    These are all but the passing ones, such as PWD, which differ from command to command.
+    """
     return {
         name: value
         for name, value in copy_environment().items()
@@ -83,7 +86,11 @@ def compute_jvm_identity(project: Project, java: Java, conf: dict[str, str]) -> 
 
 
 def may_name_relative_paths(project: Project) -> bool:
-    """Tell whether the JVM's working directory can matter. Our own paths are all absolute."""
+    """Tell whether the JVM's working directory can matter. Our own paths are all absolute.
+
+    A user's Python flow, Kafka option or Spark setting may hold a relative path. An engine that was
+    started in another folder must then not be reused.
+    """
     has_python = any(entity.kind.python_flow for entity in project.graph.entities.values())
     # A Kafka option may be the path of a truststore.
     has_kafka_options = any(source.options for source in _list_kafka_sources(project))
@@ -97,7 +104,11 @@ def _list_kafka_sources(project: Project) -> list[Source]:
 
 
 def _list_files_read_once(conf: dict[str, str]) -> list[Path]:
-    """Return the files of code, settings and credentials that an engine may read only once."""
+    """Return the files of code, settings and credentials that an engine may read only once.
+
+    A running JVM would not notice a change to one of them, so their sizes and times are part of its
+    identity. Some of the paths may not exist.
+    """
     engine_package = Path(__file__).parent.parent
     files = [Path("/etc/localtime"), *engine_package.rglob("*.py")]
     for variable, default_path in _CREDENTIAL_FILES.items():
@@ -106,6 +117,7 @@ def _list_files_read_once(conf: dict[str, str]) -> list[Path]:
     places += [os.environ.get(name, "") for name in _SETTINGS_FOLDERS]
     for key, value in conf.items():
         if _FILE_SETTINGS.fullmatch(key):
+            # For example, "file:/a.jar,/lib/*" names the places "/a.jar" and "/lib/*".
             without_schemes = re.sub(r"\b(file|local):", "", value)
             places += re.split(r"[,:]", without_schemes)
     for place in places:

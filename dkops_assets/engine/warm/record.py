@@ -98,7 +98,11 @@ def remove_record(record: Record) -> None:
 
 
 def connect(record: Record) -> socket.socket | None:
-    """Return a connection to the engine. If it was killed, remove its folder and return None."""
+    """Return a connection to the engine. If it was killed, remove its folder and return None.
+
+    The result is also None if the record names a folder that is not an engine's of this user. Such
+    a folder is left alone.
+    """
     folder = Path(record.folder)
     if not folder.name.startswith(FOLDER_PREFIX) or not _is_owned_by_user(folder):
         return None
@@ -183,7 +187,11 @@ def stop_engine_after(settings: Settings, waits_for_commands: bool = True) -> It
 
 @contextmanager
 def erase_traces_after(settings: Settings) -> Iterator[None]:
-    """After the block, remove what may hold purged rows: the engine, its spill and JVMs' logs."""
+    """After the block, remove what may hold purged rows: the engine, its spill and JVMs' logs.
+
+    A purge deletes a table's history so that erased rows cannot be recovered. The engine's memory,
+    the files that Spark spilled and the logs may still have copies.
+    """
     with stop_engine_after(settings, waits_for_commands=False):
         yield
     for log in settings.home.glob("logs/spark-*.log"):

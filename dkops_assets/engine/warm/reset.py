@@ -18,7 +18,8 @@ _SERVES_PYTHON = re.compile(r"py4j\.(ClientServer|Gateway)Connection\.run")
 def describe_defaults(gateway: Any) -> str:
     """Return, as text to compare, the settings, time zone and locale that a new Spark inherits.
 
-    Only a flow that reaches into the JVM can change them.
+    Only a flow that reaches into the JVM can change them. The server compares the text after each
+    command with the first, and ends the engine if they differ.
     """
     jvm = gateway.jvm
     conf = jvm.org.apache.spark.SparkConf(True).toDebugString()

@@ -87,6 +87,7 @@ class Server:
             threading.Thread(target=self._answer, args=(connection,), daemon=True).start()
 
     def _wait_until_unwanted(self) -> None:
+        """Block until the engine is idle and has no reason to stay, and mark it as ending."""
         with self._changed:
             while self._is_busy or self._is_wanted():
                 self._changed.wait(_POLL_SECONDS)
@@ -117,7 +118,10 @@ class Server:
                 receive(connection)  # the other side is waiting for this process to end
 
     def _report_status(self) -> dict[str, Any]:
-        """Return the fields of a `Status`, or nothing if the engine is ending."""
+        """Return the fields of a `Status`, or nothing if the engine is ending.
+
+        "Nothing" is an empty dictionary, which the asking command takes for no engine.
+        """
         with self._changed:
             # The cleaning after a command that has just returned should not count as busy.
             self._changed.wait_for(lambda: not self._is_busy, timeout=2)
@@ -129,7 +133,11 @@ class Server:
             return Status(os.getpid(), self._is_busy, seconds, str(self._log))._asdict()
 
     def _lend(self, connection: socket.socket, idle_seconds: float) -> None:
-        """Lend the JVM until the connection closes, and then stay for `idle_seconds`, if not 0."""
+        """Lend the JVM to a command until its connection closes, or tell it why that cannot be.
+
+        Afterwards the engine stays for `idle_seconds`. With 0, the earlier deadline holds. The
+        engine ends instead if its JVM is unfit for reuse, or has served _MOST_COMMANDS commands.
+        """
         if not self._take_turn():
             send(connection, {"busy": not self._is_ending})
             return

@@ -20,6 +20,7 @@ from dkops_assets.tables.upkeep.damage import check_data_files, describe_faults,
 
 _MOST_ROWS_AT_ONCE = 16_384
 _BYTES_AT_ONCE = 8 * 2**20
+# Keys in a file's metadata by which Spark says that it wrote old dates in the Julian calendar.
 _JULIAN_MARKS = (b"org.apache.spark.legacyDateTime", b"org.apache.spark.legacyINT96")
 
 
@@ -29,7 +30,8 @@ def read_batches(
     """Yield the rows of a data file in order, without applying its deletion vector.
 
     Args:
-        file: A file with a plain path. The values of its partition are not added to the rows.
+        file: A file whose path has no escaped characters. The values of its partition are not added
+            to the rows.
         columns: The columns to read, as far as the file has them, or None for all.
 
     Raises:
@@ -46,11 +48,13 @@ def arrow_reads_like_spark(table: Snapshot, file: DataFile) -> bool:
     """Tell whether Arrow reads the same values from a data file as Spark does.
 
     Arrow does not if old dates are in the Julian calendar, or if the fields of a STRUCT are not
-    named as the table's are.
+    named as the table's are. Callers leave such a file to Spark, since a copy made with Arrow would
+    change its values.
     """
     with _open_data_file(table, file) as parquet:
         file_metadata = parquet.metadata.metadata or {}
         schema = parquet.schema_arrow
+    # A file that Spark did not write names no version, and counts as Gregorian.
     writer_version = file_metadata.get(
         SPARK_VERSION_KEY.encode(), GREGORIAN_SINCE.encode()
     ).decode()

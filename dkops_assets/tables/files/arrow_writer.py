@@ -145,7 +145,10 @@ def _sort_on_disk(
 
 
 def _fill_buffers(head: pa.RecordBatch, rest: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Yield `head` and `rest` in batches of about half BUFFER_BYTES, as sorting needs a copy."""
+    """Join the batch `head` and those in `rest` into batches of about half BUFFER_BYTES.
+
+    The other half is left for the copy that sorting a batch by partition makes.
+    """
     buffer = [head]
     size = head.nbytes
     for batch in rest:

@@ -28,7 +28,9 @@ SMALL_FILES = 1000
 PARTITION_KINDS = {"STRING", "DATE", "BOOLEAN", *INTEGER_BITS}
 # Rows in Arrow need no folder to tell their partition, so two more types are safe for them.
 ARROW_PARTITION_KINDS = {*PARTITION_KINDS, "DECIMAL", "TIMESTAMP_NTZ"}
-NUMBER_COLUMNS = (BATCH, LOAD, FILE_ID)  # By these, Bronze's rows are read and taken out.
+# The columns that number the commit, the load and the source file of each Bronze row. Rows are
+# selected and deleted by these numbers, so it pays to know each file's range of them.
+NUMBER_COLUMNS = (BATCH, LOAD, FILE_ID)
 NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"  # Stands for null in the name of a partition's folder.
 _LONGEST_FOLDER_NAME = 255
 _UNESCAPED = re.compile(r"[\w.-]+", re.ASCII)
@@ -58,7 +60,12 @@ class DataFile:
 
     @property
     def has_plain_path(self) -> bool:
-        """Whether all writers spell the path alike, and Spark sees no glob or hidden file in it."""
+        """Whether the path has only harmless characters, so that it can be opened as it is.
+
+        `day=2026-03-01/part-1.parquet` is plain. `city=New%20York/part-1.parquet` is not, because
+        writers escape such characters in different ways. Nor is a path with `*` or `[`, which Spark
+        takes for a pattern, or a file name that starts with `_` or `.`, which Spark skips.
+        """
         return bool(_PLAIN_PATH.fullmatch(self.path))
 
     @property
@@ -80,7 +87,8 @@ def bypasses_delta_spark(engine: Engine, place: Place) -> bool:
     """Tell whether the settings let a table be read and written without delta-spark.
 
     The table must be on a disk and have no catalog name. No setting of delta-spark may be
-    configured, because whoever has set one expects it to apply.
+    configured, because whoever has set one expects it to apply. `spark.commits` must also be
+    "auto", and the platform must not be Databricks.
     """
     spark_settings = engine.settings.environment.spark
     return (
@@ -166,6 +174,8 @@ def is_plain_type(node: Any, is_top: bool = True) -> bool:
     It does ask more with VARIANT or VOID, with a nested value that may not be null, or with any
     metadata but a comment, such as that of column mapping.
 
+    Only a table with a plain schema is read or written without delta-spark.
+
     Args:
         node: The parsed JSON of a Delta schema, or of a type inside one.
         is_top: Whether the node is the whole schema.
@@ -179,6 +189,7 @@ def is_plain_type(node: Any, is_top: bool = True) -> bool:
             and is_plain_type(field["type"], is_top=False)
             for field in node["fields"]
         )
+    # What is left is an array or a map, whose elements or values must be allowed to be null.
     if not node.get("containsNull") and not node.get("valueContainsNull"):
         return False
     inner_types = [node[part] for part in ("elementType", "keyType", "valueType") if part in node]

@@ -53,7 +53,11 @@ def choose_groups(
 
 
 def limit_to_budget(groups: list[Group]) -> list[Group]:
-    """Return the first groups, the last perhaps cut short, that one compaction may copy."""
+    """Return the first groups, the last perhaps cut short, that one compaction may copy.
+
+    The budget is _MOST_BYTES and _MOST_FILES. It bounds the time that a compaction adds to a write.
+    Later compactions take the rest.
+    """
     limited: list[Group] = []
     total_bytes = 0
     total_files = 0
@@ -74,6 +78,9 @@ def _split_into_balanced_groups(run: Group) -> Iterator[Group]:
     """Yield the parts of a run in which no file is larger than all the others together.
 
     A larger file is left out, and splits the run in two. A part with too few files is left out too.
+
+    A run is a sequence of small files of one partition. For example, the sizes 1, 1, 1, 1, 9, 1
+    give one group, of the first four files.
     """
     if len(run) < _FEWEST_JOINED:
         return

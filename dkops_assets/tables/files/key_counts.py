@@ -154,6 +154,9 @@ def _drop_unmatched_rows(chunks: Iterable[pa.Table], own: pa.Table) -> Iterator[
     """Yield the chunks without the rows that have a key value which no own row has.
 
     Checking a small delivery against a large table then needs no disk.
+
+    Each column is tested by itself, so some rows whose whole key is not in `own` remain.
+    `count_keys` drops those at the end.
     """
     wanted = {name: own[name].unique() for name in _list_key_columns(own)}
     for chunk in chunks:

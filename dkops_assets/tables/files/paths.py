@@ -16,6 +16,9 @@ _ID_LENGTH = 20
 def list_needed_files(add: dict[str, Any]) -> dict[str, int]:
     """Return the files that an `add` or `cdc` action needs: its data file and deletion vector.
 
+    An `add` is the log's entry for a data file, and a `cdc` that for a file of the change feed. A
+    deletion vector lists the rows of a data file that count as deleted.
+
     Returns:
         The least size that each file must have, by its path in the table's folder. A file outside
         that folder, as of a shallow clone, is left out.
@@ -25,6 +28,7 @@ def list_needed_files(add: dict[str, Any]) -> dict[str, int]:
         sizes[unquote(add["path"])] = add["size"]
     vector = add.get("deletionVector")
     if vector and vector["storageType"] == "u":  # "u": in a file that is named by a UUID.
+        # The field holds an optional folder name, followed by the encoded UUID.
         folder = vector["pathOrInlineDv"][:-_ID_LENGTH]
         encoded_id = vector["pathOrInlineDv"][-_ID_LENGTH:]
         vector_id = uuid.UUID(bytes=base64.b85decode(encoded_id.translate(_Z85_TO_BASE85)))

@@ -61,6 +61,8 @@ def with_permit(engine: Engine, rows: DataFrame) -> DataFrame:
     permit = f"{_permit_folder(lease)}/{lease.holder}"
     engine.storage.write(permit, b"write")
     lines = engine.spark.read.option("ignoreMissingFiles", False).text(escape_spark_glob(permit))
+    # The permit's only line is "write", so this adds no row. But Spark must read the file to find
+    # that out, and fails if the next holder has removed it.
     no_rows = lines.where("value != 'write'").drop("value")
     if rows.isStreaming:
         # A stream takes no union with a batch. It reads a joined batch anew for each commit.

@@ -35,6 +35,7 @@ def sync_table(engine: Engine, place: Place) -> None:
         return
     log = LogFolder.read(engine.storage, str(place.location))
     entries = log.entries
+    # SIZES is the file in the log that holds the record. Each sync ends by writing it.
     last_sync_time = log.files[SIZES].modified if SIZES in log.files else 0
     # A checkpoint may have been added to a commit that was synced before.
     checkpoint_parts = chain.from_iterable(log.checkpoints.values())

@@ -27,6 +27,7 @@ LOSS = "_dkops_loss"  # Exists from the start of a repair until the table has it
 Action = dict[str, Any]
 Faults = dict[str, str]  # By a file's path, what is wrong with it, such as "is missing".
 
+# Each name starts with a version in 20 digits, as in `00000000000000000007.json`.
 _ENTRY = re.compile(r"(\d{20})\.json")
 _CHECKPOINT = re.compile(r"(\d{20})\.checkpoint\..*(parquet|json)")
 _CHECKSUM = re.compile(r"\d{20}\.crc")
@@ -99,6 +100,9 @@ class LogFolder:
 
         This runs whenever a table is opened, so it goes by sizes. It reads only those entries on a
         disk that have neither a recorded size nor a later checkpoint.
+
+        That is an entry which is empty or cut short, or the loss of the newest entries. Delta would
+        then show other rows than were committed.
         """
         faults = {}
         entries = self.entries
@@ -153,7 +157,11 @@ class LogFolder:
         return paths
 
     def _is_broken_entry(self, entry: FileInfo) -> bool:
-        """Tell whether an entry cannot be parsed, or is the first and does not create the table."""
+        """Tell whether an entry cannot be parsed, or is the first and does not create the table.
+
+        The entry of version 0 creates the table, so it must have a `protocol` and a `metaData`
+        action.
+        """
         content = self.storage.read(entry.path)
         if content is None:
             return False  # It was cleaned up since the listing.

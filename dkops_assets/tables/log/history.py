@@ -39,7 +39,10 @@ _COMMIT_INFO = re.compile(rb'^\s*\{\s*"commitInfo"\s*:.*', re.MULTILINE)
 
 @dataclass(frozen=True)
 class Commit:
-    """One commit to a table. A purge stores these by their field names.
+    """One commit to a table.
+
+    A purge, which deletes a table's history, keeps the last commits as JSON with these field
+    names. So the fields must not be renamed.
 
     Attributes:
         operation: Delta's name for what was done, such as "MERGE". Empty if the log does not say.
@@ -60,7 +63,10 @@ class Commit:
 
     @property
     def is_erasure(self) -> bool:
-        """Whether the commit did nothing but delete the rows of erased subjects."""
+        """Whether the commit did nothing but delete the rows of erased subjects.
+
+        A subject is a person, or another key, whose data `dkops erase` was asked to remove.
+        """
         return (self.note or "").endswith(ERASURE_NOTE)
 
     @property
@@ -70,7 +76,10 @@ class Commit:
 
 
 def read_commit(storage: Storage, location: str, version: int) -> Commit | None:
-    """Return one commit of the table at a location, or None if the log no longer has it."""
+    """Return one commit of the table at a location, or None if the log no longer has it.
+
+    The result is also None if the commit's file is cut short.
+    """
     path = f"{location}/_delta_log/{version:020}.json"
     content = storage.read(path)
     if content is None:
@@ -82,8 +91,9 @@ def read_commit(storage: Storage, location: str, version: int) -> Commit | None:
         file = storage.stat(path)
         if file:
             info["timestamp"] = file.modified * 1000
-    # Two kinds of commit change rows without saying so in their actions. An erasure hides that from
-    # streams, and of a salvage only the checkpoint shows which files went.
+    # Two kinds of commit change rows without saying so in their actions. An erasure, which deletes
+    # a person's rows, hides the change from streams. A salvage, which repairs a damaged log, shows
+    # only in its checkpoint which files went.
     is_erasure = (info.get("userMetadata") or "").endswith(ERASURE_NOTE)
     is_salvage = info.get("operation") == SALVAGE
     changes_rows = is_erasure or is_salvage or bool(_DATA_CHANGE.search(content))

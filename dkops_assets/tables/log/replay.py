@@ -55,7 +55,12 @@ class Replay:
         return list(adds_by_path.values())
 
     def _apply_to_file(self, kind: str, file: Action, is_checkpoint: bool) -> None:
-        """Apply an `add` or a `remove`. A checkpoint's `remove` never has an earlier `add`."""
+        """Apply the `add` or `remove` action of one data file.
+
+        If an entry removes a file that was never seen, the action that added the file is lost, and
+        `removes_unknown_file` is set. A checkpoint lists removed files without their `add`, so
+        there it means nothing.
+        """
         path = unquote(file["path"])
         key = (path, _identify_deletion_vector(file))
         if kind == "add":
@@ -92,6 +97,8 @@ def replay_log(log: LogFolder, faults: Faults) -> Replay:
 
 def _has_lost_start(log: LogFolder, first_version: int) -> bool:
     """Tell whether a damaged or missing checkpoint stood for entries that have been cleaned up.
+
+    If so, nothing tells any more which files the table had before its remaining entries.
 
     Args:
         first_version: The version after the newest whole checkpoint, or 0 if none is whole.

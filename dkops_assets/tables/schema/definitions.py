@@ -22,11 +22,17 @@ MANAGED_PROPERTIES = "dkops.properties"
 # Open-source Delta cannot add NOT NULL to an existing column, so we add a CHECK constraint. Delta
 # stores that as a property whose key starts like this.
 REQUIRED = "delta.constraints.dkops_required_"
+# Delta takes a column name with one of these characters only with column mapping, under which the
+# data files use generated names.
 _NEEDS_MAPPING = re.compile(r"[ ,;{}()\n\t=]")
 
 
 def build_create_statement(layout: Layout) -> str:
-    """Return the CREATE TABLE statement for a layout, with the columns whose types are known."""
+    """Return the CREATE TABLE statement for a layout, with the columns whose types are known.
+
+    Those are `layout.shaped`. A column that is declared as just STRUCT, say, is added later, when a
+    write brings its fields.
+    """
     place = layout.place
     table = layout.table
     columns = ", ".join(define_column(column, column.nullable) for column in layout.shaped)
@@ -44,7 +50,10 @@ def build_create_statement(layout: Layout) -> str:
 
 
 def creation_properties(layout: Layout) -> dict[str, str]:
-    """Return the properties of a new table: our defaults, overridden by those of the contract."""
+    """Return the properties of a new table: our defaults, overridden by those of the contract.
+
+    Column mapping is turned on if a column's name needs it.
+    """
     mapping = {MAPPING: "name"} if needs_column_mapping(layout) else {}
     return mapping | layout.initial_properties | contract_properties(layout)
 
@@ -65,7 +74,11 @@ def needs_column_mapping(layout: Layout) -> bool:
 
 
 def constraint_key(column_name: str) -> str:
-    """Return the key of the property that holds our constraint against nulls in a column."""
+    """Return the key of the property that holds our constraint against nulls in a column.
+
+    The key is REQUIRED followed by a hash of the name, since a column's name may have characters
+    that a constraint's cannot.
+    """
     return REQUIRED + hashlib.sha256(column_name.lower().encode()).hexdigest()[:12]
 
 

@@ -55,6 +55,9 @@ class Layout:
     def with_change_feed_if_large(self, stored: Snapshot | None) -> "Layout":
         """Return this layout, with a change feed if the table is large and a flow needs its slices.
 
+        A slice is the rows that share their values in a flow's `slice_by` columns, such as one day.
+        The flow rebuilds only the slices whose input rows changed, which Delta's change feed tells.
+
         The changed slices of a small table are found by comparing versions instead, because a feed
         slows its merges. A feed that is on stays on.
         """
@@ -84,7 +87,11 @@ class Layout:
         return True
 
     def with_columns_of(self, write: Write) -> "Layout":
-        """Return this layout with a write's types for unshaped columns, and its other columns."""
+        """Return this layout, completed by the columns of the rows that are about to be written.
+
+        A column that is not shaped yet takes its type from the rows. A column that only the rows
+        have is added at the end.
+        """
         offered = {
             name.lower(): StoredColumn(name, kind, comment=write.comments.get(name, ""))
             for name, kind in write.types.items()
@@ -178,7 +185,11 @@ def _is_shaped(column: StoredColumn) -> bool:
 
 
 def _is_read_by_promotion(graph: Graph, entity: Entity) -> bool:
-    """Tell whether a Silver table is filled from this entity's table."""
+    """Tell whether a Silver table is filled from this entity's table.
+
+    A promotion is the kind of flow that fills a Silver table. It finds the new rows of a Bronze
+    table by `_batch`, but needs a change feed on any other table.
+    """
     for reader in graph.readers.get(entity.key, ()):
         if not isinstance(reader, Entity) or not reader.kind.promotion:
             continue
@@ -188,7 +199,10 @@ def _is_read_by_promotion(graph: Graph, entity: Entity) -> bool:
 
 
 def _is_read_by_slice(graph: Graph, entity: Entity) -> bool:
-    """Tell whether a flow rebuilds only those of its slices in which this table has changed."""
+    """Tell whether a flow rebuilds only those of its slices in which this table has changed.
+
+    A slice is the rows that share their values in the flow's `slice_by` columns, such as one day.
+    """
     for reader in graph.readers.get(entity.key, ()):
         if not isinstance(reader, Entity):
             continue
@@ -209,7 +223,10 @@ def _may_see_records(graph: Graph, entity: Entity, principal: str) -> bool:
 
 
 def _may_read_sources(graph: Graph, entity: Entity, principal: str) -> bool:
-    """Tell whether a principal may read every table from which an entity is built."""
+    """Tell whether a principal may read every table from which an entity is built.
+
+    A source whose contract this project does not know counts as forbidden.
+    """
     sources = map(graph.known.get, entity.upstream)
     return all(source and _may_read(source.table, principal) for source in sources)
 

@@ -39,7 +39,9 @@ if TYPE_CHECKING:
 def plan_pending_steps(engine: Engine, layout: Layout, stored: Snapshot | None) -> list[Step]:
     """Return the steps that would make a table match its layout, without performing any.
 
-    On Databricks they include masks, tags, grants and the owner.
+    On Databricks they include masks, tags, grants and the owner. There, a step that rewrites a
+    table with masks is marked as refused, since the rewrite could read masked values and store
+    them.
 
     Args:
         stored: The table, or None if it has yet to be created.
@@ -118,6 +120,8 @@ def replace_table(
 ) -> str:
     """Replace a table's columns and rows, for a rebuild under a contract that its rows cannot fit.
 
+    Our constraints against nulls are dropped first, each in a commit of its own.
+
     Args:
         note: The note of the commit that replaces the rows.
 
@@ -176,7 +180,10 @@ def _perform_sql_step(engine: Engine, layout: Layout, step: Step) -> None:
 
 
 def _rewrite_table(engine: Engine, layout: Layout, step: Step) -> None:
-    """Write the table's rows again in one commit, as the columns of `step.rewrite`."""
+    """Write the table's rows again in one commit, to change its columns or partitioning.
+
+    `step.rewrite` has a SQL expression for each new column, over the stored columns.
+    """
     table = open_table(engine, layout.place)
     assert table
     rows = table.delta_frame().selectExpr(*step.rewrite)

@@ -35,6 +35,7 @@ from dkops_assets.tables.snapshot import Snapshot, StoredColumn, sql_address
 from dkops_assets.validation.casts import Caster, is_stored_alike, is_widening
 
 CREATION = "create the table"  # The description of the step that does so.
+# How the names of the optional columns start that we add to a table, such as `_ingested_at`.
 _TECHNICAL_PREFIXES = ("_ingested", "_source", "_kafka", "_silver", "_raw")
 # Delta moves these settings from a table's properties into its protocol.
 _PROTOCOL_PREFIXES = ("delta.minreaderversion", "delta.minwriterversion", "delta.feature.")
@@ -85,7 +86,11 @@ def plan_catalog_schema(layout: Layout) -> list[Step]:
 def plan_constraint_drops(
     layout: Layout, stored: Snapshot, keep: frozenset[str] = frozenset()
 ) -> Iterator[Step]:
-    """Yield a step to drop each of our constraints against nulls, but those with keys in `keep`."""
+    """Yield a step to drop each of our constraints against nulls, but those with keys in `keep`.
+
+    Open-source Delta cannot add NOT NULL to an existing column, so we add a CHECK constraint, which
+    Delta stores as a property whose key starts with REQUIRED.
+    """
     for key, condition in stored.properties.items():
         if key.startswith(REQUIRED) and key not in keep:
             drop = (
@@ -175,7 +180,12 @@ class _MigrationPlanner:
 
     @property
     def _renames_by_rewrite(self) -> bool:
-        """Whether columns are to be renamed by a rewrite, so that column mapping can stay off."""
+        """Whether columns are to be renamed by a rewrite, so that column mapping can stay off.
+
+        Renaming in place needs column mapping, which shuts out readers such as Polars. So a Gold
+        table (`stays_plain`) is rewritten instead, unless it has or needs mapping anyway, is
+        clustered, or has masks on Databricks.
+        """
         table = self.layout.table
         if not self.renames or not self.layout.stays_plain:
             return False
@@ -194,7 +204,11 @@ class _MigrationPlanner:
             yield Step(f"rename {old} to {new}", statement)
 
     def _find_rewrite_reasons(self) -> Iterator[Step]:
-        """Yield a step without SQL for each dropped or retyped column, and for new partitions."""
+        """Yield a step without SQL for each dropped or retyped column, and for new partitions.
+
+        These steps only give reasons. `plan_steps` joins them into one rewrite, unless one of them
+        carries a refusal.
+        """
         wanted = {column.name.lower(): column for column in self.layout.columns}
         for name, stored_column in self.stored_columns.items():
             if name in wanted:
@@ -208,7 +222,11 @@ class _MigrationPlanner:
             yield Step(f"partition by {', '.join(self.layout.partitions) or 'nothing'}")
 
     def _plan_column_drop(self, stored_column: StoredColumn, lower_name: str) -> Step | None:
-        """Return the step for a stored column that the layout lacks, or None if it may stay."""
+        """Return the step for a stored column that the layout lacks, or None if it may stay.
+
+        `lower_name` is the column's name after any rename, in lower case. The step is refused
+        unless a user has agreed to the drop (`layout.dropped`), or the table is empty.
+        """
         description = f"drop the column {stored_column.name}"
         if lower_name in self.layout.dropped:
             return Step(description)
@@ -221,7 +239,12 @@ class _MigrationPlanner:
         return self._build_lossy_step(description, way_forward)
 
     def _plan_type_change(self, stored_column: StoredColumn, wanted: StoredColumn) -> Step | None:
-        """Return the step that gives a stored column its declared type, or None if it has that."""
+        """Return the step that gives a stored column its declared type, or None if it has that.
+
+        The result is also None if the declared type is unknown (VOID), or is bare and of the stored
+        kind. The step is refused if the new type cannot hold every value of the old one, and the
+        column has values.
+        """
         if wanted.type == VOID or is_stored_alike(stored_column.type, wanted.type):
             return None
         if wanted.type.is_bare and wanted.type.kind == stored_column.type.kind:
@@ -241,7 +264,8 @@ class _MigrationPlanner:
     def _has_values(self, stored_column: StoredColumn) -> bool:
         """Tell whether any stored row has a value in a column. If none has, any new type is safe.
 
-        That happens when a column's first type did not fit the values that Bronze had rescued.
+        A column is all null when, say, no delivered value fitted its first type, and Bronze kept
+        the values aside as rescued data.
         """
         name = quote_name(stored_column.name)
         return bool(self.stored.query(f"SELECT 1 AS found FROM t WHERE {name} IS NOT NULL LIMIT 1"))
@@ -290,6 +314,8 @@ class _MigrationPlanner:
         """Yield the steps that add the missing columns, as nullable.
 
         A column that the contract declares gets its position there. Any other goes last.
+
+        If a new column must refuse nulls, `_plan_nullability` adds that afterwards.
         """
         definitions = {}
         position = "FIRST"
@@ -383,6 +409,8 @@ class _MigrationPlanner:
             clause = f"({quote_names(columns)})" if columns else "NONE"
             description = f"cluster by {', '.join(columns) or 'nothing'}"
             yield Step(description, f"{self.alter} CLUSTER BY {clause}")
+        # MANAGED_PROPERTIES lists the keys that the contract asked for last time. Column mapping is
+        # never unset, as the data files depend on it.
         our_keys = [
             *json.loads(stored.get(MANAGED_PROPERTIES, "[]")),
             MANAGED_PROPERTIES,

@@ -20,6 +20,7 @@ from dkops_assets.tables.schema.steps import Step
 _ALL = "ALL PRIVILEGES"
 _MANAGE = "MANAGE"  # The one privilege that is neither granted nor revoked with ALL PRIVILEGES.
 _OUR_MASKS = "dkops.masks"  # A table property: the function of each mask that we set, by column.
+# One part of a dotted name: in backticks, where a backtick is doubled, or else up to a dot.
 _NAME_PART = re.compile(r"`((?:[^`]|``)+)`|([^.]+)")
 
 
@@ -140,6 +141,8 @@ def _plan_masks(layout: Layout, held: Access) -> Iterator[Step]:
 
     A table property notes which masks those are, and is written last. After a crash before that, a
     new mask counts as someone else's, and so it stays.
+
+    If someone else has set another mask on a column that the contract masks, the step is refused.
     """
     shaped_names = {column.name for column in layout.shaped}
     our_masks = {}
@@ -181,6 +184,9 @@ def _plan_privileges(layout: Layout, principal: str, held: set[str]) -> Iterator
 
     Revocations come first, because revoking ALL PRIVILEGES also takes the single privileges.
 
+    A privilege that the contract does not mention is left as it is, unless the contract revokes
+    them all. Revoking a single one is refused while ALL PRIVILEGES would still give it.
+
     Args:
         held: The privileges that the principal has on the table now.
     """
@@ -213,7 +219,10 @@ def _plan_privileges(layout: Layout, principal: str, held: set[str]) -> Iterator
 
 
 def _qualify_function(function: str, place: Place) -> list[str]:
-    """Return a function's catalog, schema and name, taking any that it omits from the table's."""
+    """Return a function's catalog, schema and name, taking any that it omits from the table's.
+
+    For the table `main.sales.orders`, "hide" gives `["main", "sales", "hide"]`.
+    """
     parts = _split_name(function)
     omitted_count = max(3 - len(parts), 0)
     table_parts = place.name or ()

@@ -54,7 +54,11 @@ class DeltaSparkStore(Store):
         self.run_step(engine, step)
 
     def write(self, table: Snapshot, write: Write, transaction: Transaction | None) -> int | None:
-        """Commit a write. Return the number of changed rows for a merge, and otherwise None."""
+        """Commit a write. Return the number of changed rows for a merge, and otherwise None.
+
+        `transaction` marks the commit of an append or a replacement. A MERGE or DELETE statement
+        cannot carry such a mark.
+        """
         engine = table.engine
         rows = write.rows
         mode = write.mode
@@ -83,6 +87,9 @@ class DeltaSparkStore(Store):
 
     def join_files(self, table: Snapshot, groups: Sequence[Group]) -> int:
         """Compact all files up to the size of the groups' largest. Return how many there were.
+
+        The groups are the small files that were chosen to be joined. Only their largest size is
+        used here.
 
         OPTIMIZE takes no list of files, so the session's size limits are changed while it runs.
         """
@@ -224,7 +231,11 @@ def _commit_sql(table: Snapshot, statement: str) -> list[Row]:
 def _append_or_replace(
     table: Snapshot, rows: DataFrame, mode: Append | Replace, transaction: Transaction | None
 ) -> None:
-    """Commit rows with Spark's DataFrame writer, marking the commit with the transaction."""
+    """Commit rows with Spark's DataFrame writer, marking the commit with the transaction.
+
+    The mark is always written as the commit's note. A `lasting` one is also stored as Delta's own
+    transaction, by which Delta skips a commit that is repeated.
+    """
     is_append = isinstance(mode, Append)
     writer = align_to_table(rows, table.types).write.format("delta")
     writer = writer.mode("append" if is_append else "overwrite")
@@ -255,6 +266,8 @@ def _save(writer: Any, table: Snapshot, is_append: bool) -> None:
 
 def _merge(table: Snapshot, rows: DataFrame, mode: Merge) -> int:
     """Merge rows into a table with a MERGE statement, and return how many rows it changed."""
+    # `t` is the table and `s` the offered rows. `terms.gone` is true for an offered row that
+    # deletes its match, and `terms.differs` for one that changes it.
     terms = merge_terms(table.types, rows.columns, mode)
     clauses = []
     if terms.gone:
@@ -271,4 +284,5 @@ def _merge(table: Snapshot, rows: DataFrame, mode: Merge) -> int:
     with create_temporary_view(rows) as view:
         head = f"MERGE INTO {sql_address(table.place)} t USING {view} s ON {terms.on}"
         result = _commit_sql(table, f"{head} {' '.join(clauses)}")
+        # The first column of MERGE's result is `num_affected_rows`.
         return int(result[0][0])

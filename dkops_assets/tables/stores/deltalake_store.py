@@ -69,7 +69,12 @@ class DeltalakeStore(Store):
         )
 
     def write(self, table: Snapshot, write: Write, transaction: Transaction | None) -> int | None:
-        """Commit a write. Return the number of changed rows for a merge, and otherwise None."""
+        """Commit a write. Return the number of changed rows for a merge, and otherwise None.
+
+        A `lasting` transaction is one whose number Delta itself records. If the table has that
+        number already, nothing is written and the result is None. Otherwise it is committed even if
+        no file changes, so that the number is recorded.
+        """
         is_lasting = False
         if transaction and transaction.lasting:
             is_lasting = True
@@ -191,6 +196,7 @@ def _commit_change(
         commit_info["userMetadata"] = transaction.note
         if transaction.lasting:
             app_transactions = [DeltaTransaction(transaction.app, transaction.number)]
+    # None leaves the number of retries to the library.
     most_retries = None if is_append else 0
     properties = CommitProperties(commit_info, most_retries, app_transactions)
     added = [file.move_into(table) for file in change.added]
@@ -203,6 +209,10 @@ def _commit_change(
 
 
 def _build_remove_actions(files: Sequence[DataFile], changes_data: bool) -> list[RemoveAction]:
+    """Return the log actions that take these files out of a table.
+
+    `changes_data` is False for a compaction, so that streams ignore the commit.
+    """
     now = int(time.time() * 1000)
     return [RemoveAction(file.path, changes_data, now, file.size, file.partition) for file in files]
 
@@ -214,7 +224,11 @@ def _commit_actions(
     mode: str,
     properties: CommitProperties,
 ) -> None:
-    """Write one log entry with these actions, once the added files are safely on the disk."""
+    """Write one log entry with these actions, once the added files are safely on the disk.
+
+    `mode` is "overwrite" to remove all the table's earlier files too. With "append", only those in
+    `removed` go.
+    """
     sync_files(Path(str(table.place.location), action.path) for action in added)
     actions: list[AddAction | RemoveAction] = [*added, *removed]
     with _open_for_commit(table) as native:

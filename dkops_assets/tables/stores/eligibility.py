@@ -25,6 +25,7 @@ from dkops_assets.tables.schema.layout import Layout
 from dkops_assets.tables.snapshot import CHANGE_FEED, Snapshot, StoredColumn
 from dkops_assets.tables.write import Append, Delete, Merge, Replace, Write
 
+# The Delta properties that our own layouts set, with which the library may create a table.
 _OUR_PROPERTIES = {
     CHANGE_FEED: "true",
     "delta.enableDeletionVectors": "true",
@@ -114,7 +115,12 @@ def is_writable(table: Snapshot) -> bool:
 
 
 def can_write(table: Snapshot, write: Write) -> bool:
-    """Tell whether the library can commit this append, replacement, merge or delete."""
+    """Tell whether the library can commit this append, replacement, merge or delete.
+
+    An append needs no stored row, and neither does a replacement of all rows. Other writes take
+    rows out of stored files. Arrow can do that for conditions on Bronze's numbers, such as
+    `_batch = 7`. Otherwise Spark must, and the table must be small and have no change feed.
+    """
     if not is_writable(table) or not _needs_no_cast(table, write):
         return False
     has_spark_rows = write.rows is not None and not isinstance(write.rows, ArrowRows)
@@ -187,7 +193,11 @@ def _can_remove_with_arrow(table: Snapshot, where: str) -> bool:
 
 
 def _has_default_properties(engine: Engine) -> bool:
-    """Tell whether Spark would give a new table properties of its own. No JVM is started."""
+    """Tell whether Spark would give a new table properties of its own. No JVM is started.
+
+    The library would not apply those defaults. Only a Spark that is running already is asked: one
+    that we start gets them only from `spark.conf`, which `bypasses_delta_spark` has checked.
+    """
     if not engine.has_running_spark:
         return False
     return any(key.startswith(_SESSION_DEFAULTS) for key in engine.spark.conf.getAll)
@@ -215,6 +225,7 @@ def _may_confuse_partitions(table: Snapshot) -> bool:
     Partition values are read back from the names of folders, where "a" and "A" would be one.
     """
     has_text = any(table.types[name].kind == "STRING" for name in table.partitions)
+    # The folder is called `_delta_log`, so this path exists only where case is ignored.
     return has_text and os.path.exists(f"{table.place.location}/_DELTA_LOG")
 
 
@@ -237,7 +248,11 @@ def _is_supported_type(kind: Type) -> bool:
 def _has_supported_partitions(
     kinds: set[str], types: dict[str, Type], partitions: tuple[str, ...]
 ) -> bool:
-    """Tell whether all partition columns are of these kinds, and leave a column for the files."""
+    """Tell whether every partition column has one of the types in `kinds`.
+
+    At least one of the table's columns, `types`, must not be a partition column, since data files
+    hold only the others.
+    """
     if len(partitions) >= len(types):
         return False
     return all(name in types and types[name].kind in kinds for name in partitions)

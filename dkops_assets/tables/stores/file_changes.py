@@ -130,6 +130,8 @@ def _stage_replacement_with_arrow(
     """Stage a write that replaces the rows matching `where`, or return None if that needs Spark.
 
     A file whose rows all match is dropped. Of a file with some matches, the other rows are copied.
+
+    Arrow handles only conditions on Bronze's numbers, such as `_batch = 7`.
     """
     from dkops_assets.tables.stores.removal import find_removal  # An idle run needs no Arrow.
 
@@ -145,7 +147,10 @@ def _stage_replacement_with_arrow(
 def _stage_replacement_with_spark(
     table: Snapshot, where: str, rows: DataFrame | ArrowRows | None, folder: Path
 ) -> FileChange:
-    """Stage `rows` in place of the rows matching `where`. Only files with a match are rewritten."""
+    """Stage `rows` in place of the rows matching `where`. Only files with a match are rewritten.
+
+    With `rows` None, the matching rows are only deleted.
+    """
     touched_files = table.find_files_with(where)
     new_rows = None
     if rows is not None:
@@ -182,6 +187,7 @@ def _stage_merge(table: Snapshot, rows: DataFrame, mode: Merge, folder: Path) ->
         if fate.startswith(LEFT)
     }
     lost_count = sum(losses_by_file.values())
+    # Each stored row must have exactly one fate. One that matched two offered rows has two.
     if rows_by_fate[UNTOUCHED] + rows_by_fate[COPIED] + lost_count != table.row_count:
         raise StateError(
             f"Several rows match one row of the table at {table.place}, so nothing was merged."

@@ -53,7 +53,12 @@ def purge_history(table: Snapshot) -> None:
 
 
 def has_unclean_checkpoint(table: Snapshot) -> bool:
-    """Tell whether the table's newest version has a checkpoint that may name removed files."""
+    """Tell whether the table's newest version has a checkpoint that may name removed files.
+
+    Such a checkpoint must not survive a purge, because a removed file's path and statistics can
+    show erased values. One that has several parts or sidecar files is not searched, and counts as
+    unclean.
+    """
     prefix = f"{table.version:020}.checkpoint"
     log_files = table.engine.storage.list(_log_path(table))
     checkpoint_names = [file.name for file in log_files if file.name.startswith(prefix)]
@@ -66,7 +71,11 @@ def has_unclean_checkpoint(table: Snapshot) -> bool:
 
 
 def reopen_for_purge(table: Snapshot, expected_version: int) -> Snapshot:
-    """Open the table again. Raise StateError unless its newest version is the expected one."""
+    """Open the table again. Raise StateError unless its newest version is the expected one.
+
+    A purge deletes all that its version does not use, which would destroy a newer commit of another
+    writer.
+    """
     newest = open_table(table.engine, table.place)
     if not newest or newest.version != expected_version:
         raise StateError(
@@ -225,6 +234,7 @@ def _remove_unused_files(table: Snapshot, live_paths: Collection[str]) -> None:
     for name, file in files.items():
         data_path = _CHECKSUM_PATH.sub(r"\1\2", name)  # A checksum goes or stays with its file.
         top = name.partition("/")[0]
+        # As in VACUUM, `_change_data` and a partition's folder such as `_day=1` are not hidden.
         is_hidden = data_path.startswith((".", "_")) and top != "_change_data" and "=" not in top
         if not (data_path in live_paths or is_hidden or name.startswith(inner_tables)):
             storage.remove(file.path)

@@ -54,6 +54,9 @@ class MergeTerms:
 def merge_terms(types: dict[str, Type], offered_columns: Sequence[str], mode: Merge) -> MergeTerms:
     """Return the conditions and columns of a merge.
 
+    An update never sets a key or CREATED_AT, the time of the row's first write. A difference in
+    MODIFIED_AT alone causes no update. An offered row whose column GONE is true deletes its match.
+
     Args:
         types: The stored table's columns.
         offered_columns: The columns of the offered rows. A merge sets no others.
@@ -91,6 +94,8 @@ def assign_fates(
     terms = merge_terms(types, rows.columns, mode)
     gone = terms.gone or "false"
     fate_without_match = _DELETED if mode.deletes_missing else _KEPT
+    # After the full join, a null FILE means that no stored row matched, and a null `__offered` that
+    # no offered row did. A deletion that matches nothing gets no fate, and is dropped.
     row_fate = (
         f"CASE WHEN t.{FILE} IS NULL THEN CASE WHEN NOT {gone} THEN '{INSERTED}' END "
         f"WHEN s.__offered IS NULL THEN '{fate_without_match}' "
@@ -102,6 +107,7 @@ def assign_fates(
     joined = joined.selectExpr("*", f"{row_fate} AS {FATE}").where(f"{FATE} IS NOT NULL")
 
     values = [_build_merged_value(name, kind, terms) for name, kind in types.items()]
+    # A file is touched, and must be replaced, if any of its rows is updated or deleted.
     is_file_touched = f"max({FATE} != '{_KEPT}') OVER (PARTITION BY t.{FILE}) AS __touched"
     merged = joined.selectExpr(*values, FATE, f"t.{FILE}", is_file_touched)
 

@@ -1,8 +1,11 @@
 """Finds the files that lose rows to a condition on Bronze's bookkeeping numbers, without a JVM.
 
-A snapshot, a reload, a retraction and a retry all take rows out by `_batch`, `_load` or `_file_id`.
+Bronze deletes rows by `_batch`, `_load` or `_file_id` when it replaces, withdraws or redoes a load.
 Such a condition only compares integers, so Arrow gives exactly Spark's answer, and the `deltalake`
 store can perform the write alone. Any other condition is left to Spark.
+
+Those columns number the commit, the load and the source file of each row. A typical condition is
+`_file_id IN (3, 4) AND _batch < 9`.
 """
 
 import re
@@ -61,7 +64,11 @@ def find_removal(table: Snapshot, where: str) -> Removal | None:
 
 
 def _scan_files(table: Snapshot, where: str) -> Removal | None:
-    """Count the matching rows in each file that may have some. Return None if Spark is needed."""
+    """Count the matching rows in each file that may have some. Return None if Spark is needed.
+
+    Spark is needed for a condition that is not understood here, for a file with a deletion vector
+    or an escaped path, and for a partly matching file that Arrow may not copy.
+    """
     condition = _parse_condition(table, where)
     if condition is None:
         return None
@@ -112,6 +119,8 @@ def _may_match(node: exp.Expr, file: DataFile) -> bool:
         return _may_match(node.left, file) and _may_match(node.right, file)
     if isinstance(node, exp.Or):
         return _may_match(node.left, file) or _may_match(node.right, file)
+    # What is left is a comparison, and `node.this` is its column. `file.ranges` has the lowest and
+    # highest value of each column for which the log has statistics.
     if node.this.name not in file.ranges:
         return True
     lowest, highest = file.ranges[node.this.name]
@@ -145,7 +154,10 @@ def _match_rows(node: exp.Expr, batch: pa.RecordBatch) -> pa.BooleanArray:
 
 
 def _list_numbers(comparison: exp.Expr) -> list[int]:
-    """Return the numbers in a comparison. They are kept on the node, as a list may be long."""
+    """Return the numbers in a comparison. They are kept on the node, as a list may be long.
+
+    For example, `_batch IN (3, 4)` gives [3, 4], and `_batch > 7` gives [7].
+    """
     if "numbers" not in comparison.meta:
         literals = comparison.expressions or [comparison.expression]
         comparison.meta["numbers"] = [int(literal.name) for literal in literals]

@@ -57,6 +57,7 @@ class StagedFile:
         # Writers escape odd characters in a path differently, so the file of such a partition lies
         # at the top of the table's folder. The log has its partition values.
         folder = partition_folder(partition) or ""
+        # Such as ".snappy.parquet".
         extension = "".join(self.path.suffixes[-2:])
         name = f"{folder}part-{uuid.uuid4()}{extension}"
         target = Path(str(table.place.location), name)
@@ -65,6 +66,7 @@ class StagedFile:
         status = target.stat()
         modified = int(status.st_mtime * 1000)
         statistics = self._build_statistics(table)
+        # The argument `True` is `data_change`: the file brings new rows.
         return AddAction(name, status.st_size, partition, modified, True, statistics)
 
     def _build_statistics(self, table: Snapshot) -> str:

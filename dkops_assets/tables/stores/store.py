@@ -84,7 +84,10 @@ def store_to_purge(table: Snapshot) -> Store:
 
 
 def store_for_records(engine: Engine, place: Place) -> Store:
-    """Return the store that changes a log-like table: `deltalake` wherever it reaches."""
+    """Return the store that changes a log-like table: `deltalake` wherever it reaches.
+
+    A log-like table, such as the control table, grows by one row at a time.
+    """
     if reaches_natively(engine, place):
         return DeltalakeStore()
     return DeltaSparkStore()

@@ -15,7 +15,9 @@ _AUTO_COMPACT_PROPERTY = "delta.autooptimize.autocompact"
 
 
 def compact(table: Snapshot) -> int:
-    """Join a table's small files in one commit if there are too many. Return how many went.
+    """Join a table's small files in one commit, if there are too many.
+
+    Returns the number of files that were replaced, which is 0 if nothing was done.
 
     A table is left alone if its files cannot be listed without Spark, or if its properties turn
     Delta's own compaction on or off.

@@ -58,7 +58,10 @@ def refuse_faults(engine: Engine, place: Place, faults: Faults) -> None:
 
 
 def check_log(engine: Engine, place: Place, log: LogFolder) -> None:
-    """Raise DamagedTable if Delta would read this log without an error, yet give the wrong rows."""
+    """Raise DamagedTable if Delta would read this log without an error, yet give the wrong rows.
+
+    It is also raised while a repair is unfinished, except inside `allow_unfinished_repairs`.
+    """
     refuse_faults(engine, place, log.find_silent_faults())
     if LOSS in log.files and place.location not in _locations_in_repair.get():
         problem = f"it lost files, and their repair has not finished (see {log.path}/{LOSS})"
@@ -181,6 +184,7 @@ def _describe_way_out(engine: Engine, entity: Entity, place: Place) -> str:
             f"{_RESTORE}, or delete {place} and write it again. "
             "No flow fills it, so no run can mend it."
         )
+    # A flow with `enabled: false` counts as external too, although it is this project's.
     if entity.external and not entity.paused:
         return f"Its own project mends it, with {command}."
     if entity.kind.ingest:

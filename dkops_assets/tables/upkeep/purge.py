@@ -66,7 +66,8 @@ def _may_have_deletion_vectors(table: Snapshot) -> bool:
 def _end_log_with_records(table: Snapshot) -> Snapshot:
     """Commit the purge's record until the log can be cut there, and return the table afterwards.
 
-    That takes two commits, and another if a writer's own checkpoint falls on the second.
+    That takes two commits. If Delta happens to write its regular checkpoint at the second, that
+    checkpoint names removed files, and one more commit is needed.
     """
     for _ in range(_MOST_ATTEMPTS):
         if _is_ready_for_checkpoint(table):
@@ -91,7 +92,10 @@ def _is_ready_for_checkpoint(table: Snapshot) -> bool:
 
 
 def _is_record_commit(table: Snapshot, version: int) -> bool:
-    """Tell whether the commit of this version did nothing but set the purge's property."""
+    """Tell whether the commit of this version did nothing but set the purge's property.
+
+    A purge keeps the log's last two entries, so it must know that they quote no rows.
+    """
     for commit in table.commits_after(version - 1):
         if commit.version == version and commit.operation == "SET TBLPROPERTIES":
             properties = json.loads(commit.parameters.get("properties", "{}"))

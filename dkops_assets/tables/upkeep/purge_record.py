@@ -17,6 +17,8 @@ from dkops_assets.tables.write import ERASURE_NOTE, GONE, RESHAPE_NOTE
 
 PURGE_PROPERTY = "dkops.purge"
 MOST_COMMITS = 200  # A record summarizes no more commits than this.
+# The notes (`userMetadata`) of our own commits: a writer's name or id and a number, as in `dkops:7`
+# or `dkops:0:erasure`, or else `dkops:reshape`.
 _OUR_NOTE = re.compile(rf"(dkops|[0-9a-f-]{{32,36}}):\d+({ERASURE_NOTE})?|{RESHAPE_NOTE}")
 
 
@@ -82,6 +84,8 @@ _ADAPTER = TypeAdapter(PurgeRecord)
 def read_purge_record(table_id: str, properties: Mapping[str, str]) -> PurgeRecord | None:
     """Return the record of a table's last purge, or None if the table has had none.
 
+    The result is also None for a clone, which has only inherited the record of another table.
+
     Raises:
         StateError: The property that holds the record is damaged.
     """
@@ -98,8 +102,12 @@ def read_purge_record(table_id: str, properties: Mapping[str, str]) -> PurgeReco
 
 
 def _strip_row_values(commit: Commit) -> Commit:
-    """Return just what recovery reads of a commit. Predicates and others' notes may quote rows."""
+    """Return a commit with only the parts that recovery after a crash reads.
+
+    The rest is dropped, because conditions and other writers' notes may quote erased values.
+    """
     parameters = {}
+    # A merge has no note. Recovery knows ours by the helper column GONE in its conditions.
     if GONE in str(commit.parameters.get("matchedPredicates")):
         parameters["matchedPredicates"] = GONE
     if commit.operation == "RESTORE":

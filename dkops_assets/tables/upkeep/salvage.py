@@ -174,6 +174,9 @@ def _find_stray_files(
     """Return an `add` action for each whole data file that no readable action names.
 
     A file is left out unless its folders give a value for exactly the table's partition columns.
+
+    When the start of the log is lost, such files may hold the table's older rows. They may also be
+    files that the table had removed.
     """
     partition_columns = _find_partition_columns(replay, layout)
     adds = []
@@ -206,7 +209,12 @@ def _parse_partition_folders(path: str) -> dict[str, str | None]:
 def _drop_damaged_files(
     location: str, adds: list[Action], faults: Faults, loss: Loss
 ) -> list[Action]:
-    """Return the `add` actions whose files are whole. Note the others' deliveries in `loss`."""
+    """Return the `add` actions whose files are whole. Note the others' deliveries in `loss`.
+
+    A damaged file's statistics give the range of deliveries that it held, which Bronze can then
+    load again. Without statistics, any delivery may be affected, and the loss is marked as
+    unbounded.
+    """
     whole = []
     for add in adds:
         if not any(f"{location}/{path}" in faults for path in list_needed_files(add)):
@@ -233,7 +241,9 @@ def _complete_metadata(
     """Make up for a lost commit that created the table or added columns, by changing `replay`.
 
     The columns come from the metadata that is left, or else from the contract's layout. Columns
-    that only the data files have are added, and files that cannot be used leave `adds`.
+    that only the data files have are added. The list `adds` is changed too: if the table is left
+    without column mapping, the files that were written with it are removed from the list.
+    `table_id` is the id that the table keeps if its metadata is lost.
     """
     metadata = replay.table_actions.get(METADATA)
     fields = []
@@ -280,6 +290,7 @@ def _add_columns_of_files(
             schema_json = Schema.from_arrow(file_schema).to_json()
         for column in json.loads(schema_json)["fields"]:
             name = column["name"]
+            # Helper columns of our merges and of the change feed are not columns of the table.
             if not name.startswith(("__", "_change_type")):
                 new_field = _describe_nullable_field(name, column["type"])
                 fields_by_name.setdefault(name.lower(), new_field)
