@@ -32,6 +32,9 @@ _SOURCE_KEYS = {
     "date_order",
     "sheet",
     "records",
+    "members",
+    "trailer",
+    "clock_changes",
     "null_values",
     "columns_from_path",
 }

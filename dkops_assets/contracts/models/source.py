@@ -23,19 +23,27 @@ if TYPE_CHECKING:
 else:
     Format = Literal[(*FORMATS, "delta", "kafka")]
 
+# The keys of `source` that every file format takes, and a Delta table or a topic does not.
+_FILE_KEYS = {"columns_from_path", "members"}
 # The keys of `source` that have an effect on some formats only.
-_FORMAT_KEYS = {"columns_from_path"}.union(*(format.source_keys for format in FORMATS.values()))
+_FORMAT_KEYS = _FILE_KEYS.union(*(format.source_keys for format in FORMATS.values()))
+
+
+def _convert_pattern(pattern: str) -> str:
+    """Return a regular expression in Python's syntax. Raise ValueError if it is not one."""
+    # Java and Spark spell a named group (?<name>...), where Python has (?P<name>...).
+    pattern = re.sub(r"(?<!\\)\(\?<(?=[^=!])", "(?P<", pattern)
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError) as error:
+        raise ValueError(f"is not a regular expression: {error}.") from error
+    return pattern
 
 
 def _check_path_pattern(pattern: str) -> str:
     """Return `columns_from_path` in Python's syntax. Raise ValueError if it can fill no column."""
-    # Java and Spark spell a named group (?<name>...), where Python has (?P<name>...).
-    pattern = re.sub(r"(?<!\\)\(\?<(?=[^=!])", "(?P<", pattern)
-    try:
-        groups = re.compile(pattern).groupindex
-    except (re.error, OverflowError) as error:
-        raise ValueError(f"is not a regular expression: {error}.") from error
-    if not groups:
+    pattern = _convert_pattern(pattern)
+    if not re.compile(pattern).groupindex:
         raise ValueError(
             "needs a named group for each column that it fills, as in (?P<day>[0-9-]+)."
         )
@@ -109,8 +117,20 @@ class Source(Model):
     columns.
     """
     records: Name | None = None
-    """The path to the array that holds the records inside each JSON document, such as
-    `result.data`.
+    """Where the records are in each document. In JSON it is the path to their array, such as
+    `result.data`. In XML it is the path of their element below the root, such as `day.order`.
+    """
+    members: Name | None = None
+    """A glob, such as `orders*.csv`, that chooses which members of a zip archive are read. By
+    default all are, and they must have the same columns.
+    """
+    trailer: Annotated[str, AfterValidator(_convert_pattern)] | None = None
+    """A regular expression that the last line of each file must match. The group `rows` states the
+    number of records, and any other named group states the sum of that column.
+    """
+    clock_changes: Annotated[Literal["earlier", "later"] | None, Lower] = None
+    """Which instant a local time means if the clocks repeat it or skip it. By default such a time
+    is invalid in a TIMESTAMP column.
     """
     null_values: Texts = ()
     """Texts that are read as null, such as `"NULL"`. A quoted CSV cell never counts
@@ -194,7 +214,7 @@ class Source(Model):
     def _takes_key(self, key: str) -> bool:
         """Tell whether a key of `source` that only some formats take has an effect here."""
         if self.file_format:
-            return key == "columns_from_path" or key in self.file_format.source_keys
+            return key in _FILE_KEYS or key in self.file_format.source_keys
         return self.format == "kafka" and key == "null_values"
 
     def _takes_option(self, option: str) -> bool:

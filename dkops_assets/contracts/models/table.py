@@ -73,6 +73,10 @@ class Column(Model):
     """How source files write the column's dates or times. Give Spark patterns such as `dd.MM.yyyy`,
     or `epoch_seconds`, `epoch_millis`, `epoch_micros` or `epoch_days`.
     """
+    position: tuple[int, int] | None = None
+    """Where the column is on a line of a `fixed_width` file: its first and last character, counted
+    from 1.
+    """
     renamed_from: Name | None = None
     """The name that the column had before in the stored table."""
     subject: Name | dict[Name, Name] | None = None
