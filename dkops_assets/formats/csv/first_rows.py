@@ -15,6 +15,7 @@ from dkops_assets.contracts.models.reader_options import unescape_option
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.formats.content.encoding import Text
 from dkops_assets.formats.content.lines import decode_line, read_line_blocks
+from dkops_assets.formats.csv.padding import find_allowed_padding
 from dkops_assets.formats.csv.splitting import Dialect, Splitter, mark_figures
 from dkops_assets.formats.limits import MAX_RECORD_SIZE, OVER_THE_LIMIT, UnreadableFile
 
@@ -39,11 +40,13 @@ class FirstRows:
         dialect: The dialect, with that separator.
         rows: Each row's cells, without the space around them.
         spans: Each row's place in the file.
+        texts: Each row as written. A sheet has none.
     """
 
     dialect: Dialect
     rows: list[list[str]]
     spans: list[LineSpan]
+    texts: Sequence[str] = ()
 
     @property
     def usual_width(self) -> int:
@@ -158,6 +161,7 @@ def _build_dialect(source: Source) -> Dialect:
         multi_line=multi_line,
         quoted_empty=source.option("emptyValue") or "",
         nulls=frozenset(source.null_values),
+        allowed_padding=find_allowed_padding(source),
     )
 
 
@@ -207,6 +211,7 @@ def _split_lines(lines: list[str], dialect: Dialect, skipped: int) -> FirstRows:
     """
     rows = []
     spans = []
+    texts = []
     for row in Splitter(dialect).split_rows(lines, skipped + 1):
         raw_cells = [row.text] if row.error else row.cells
         cells = [cell.strip() for cell in raw_cells]
@@ -215,5 +220,6 @@ def _split_lines(lines: list[str], dialect: Dialect, skipped: int) -> FirstRows:
         text = row.text.rstrip("\r\n")
         line_breaks = text.count("\n") + text.count("\r") - text.count("\r\n")
         rows.append(cells)
+        texts.append(text)
         spans.append(LineSpan(row.line - 1, row.line + line_breaks))
-    return FirstRows(dialect, rows, spans)
+    return FirstRows(dialect, rows, spans, texts)

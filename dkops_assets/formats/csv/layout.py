@@ -240,7 +240,7 @@ class LayoutFinder:
         the contract says so, or if its rows fit `source.schema`. Any other file gets a layout with
         `recognised=False`.
         """
-        dialect = first_rows.dialect
+        dialect = self._find_dialect_without_header(first_rows)
         rows = first_rows.rows
         start = first_rows.spans[0].start
         used_width = max(map(measure_used_width, rows))
@@ -283,7 +283,17 @@ class LayoutFinder:
             name for name in names[width:] if simplify_name(name) not in self._in_folders
         )
         start = first_rows.spans[0].start
-        return CsvLayout(first_rows.dialect, names[:width], start, unfilled=unfilled)
+        dialect = self._find_dialect_without_header(first_rows)
+        return CsvLayout(dialect, names[:width], start, unfilled=unfilled)
+
+    def _find_dialect_without_header(self, first_rows: FirstRows) -> Dialect:
+        """Return a file's dialect, with the padding on which its first records all agree."""
+        texts = first_rows.texts
+        if self._source.trailer and len(texts) > 1:
+            texts = texts[:-1]  # The last row may be the trailer, which has a form of its own.
+        width = first_rows.usual_width
+        rows = zip(texts, first_rows.rows, strict=False)
+        return first_rows.dialect.with_padding_of([text for text, row in rows if len(row) >= width])
 
 
 def _find_first_full_row(first_rows: FirstRows) -> int:
@@ -327,7 +337,9 @@ def _build_layout_with_header(first_rows: FirstRows, index: int) -> CsvLayout:
     skipped = first_rows.spans[index].end
     if titles < index:  # Records stand above the header, which is later skipped as a repeated one.
         skipped = first_rows.spans[titles].start
-    return CsvLayout(first_rows.dialect, _make_unique_names(header), skipped, tuple(header), titles)
+    texts = first_rows.texts
+    dialect = first_rows.dialect.with_padding_of(texts[index : index + 1], texts[index + 1 :])
+    return CsvLayout(dialect, _make_unique_names(header), skipped, tuple(header), titles)
 
 
 def _count_titles(rows: list[list[str]], header_index: int) -> int:

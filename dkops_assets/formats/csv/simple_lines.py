@@ -2,7 +2,8 @@
 
 Arrow's reader lets an unclosed quote swallow the rest of a file, and drops the quotes of
 `"EL SOL" BAR`. So `reader` gives it only simple lines. A simple line is one whole record, as wide
-as the header, in which each cell is either quoted or has no quote.
+as the header, in which each cell is either quoted or has no quote. Arrow knows no *padding*, the
+spaces that are part of a file's separators, so those are taken out first.
 """
 
 from collections.abc import Collection
@@ -15,6 +16,7 @@ import pyarrow.csv
 
 from dkops_assets.formats.arrays import as_mask, join_bytes, matches_whole, may_have_character
 from dkops_assets.formats.content.lines import is_utf8
+from dkops_assets.formats.csv.padding import Padding
 from dkops_assets.formats.csv.records import HEADER_PADDING
 from dkops_assets.formats.csv.splitting import Dialect
 from dkops_assets.formats.limits import MAX_RECORD_SIZE
@@ -69,10 +71,14 @@ def _suits_arrow(dialect: Dialect) -> bool:
 def _mark_candidates(lines: pa.Array, dialect: Dialect) -> np.ndarray:
     """Tell for each line whether its text lets it be simple. Its cells are judged later."""
     is_candidate: np.ndarray = pc.binary_length(lines).to_numpy() <= MAX_RECORD_SIZE
+    unindented = lines
+    if dialect.padding == Padding.AROUND:
+        unindented = pc.ascii_ltrim(lines, " ")
+        is_candidate &= pc.binary_length(unindented).to_numpy() > 0
     # Arrow would skip an empty line or a byte order mark, and take a comment for a record.
     for start in ("\r", "\n", "\ufeff", dialect.comment):
         if start:
-            is_candidate &= ~as_mask(pc.starts_with(lines, start))
+            is_candidate &= ~as_mask(pc.starts_with(unindented, start))
     if dialect.quote and may_have_character(lines, dialect.quote):
         is_candidate &= as_mask(matches_whole(lines, _build_line_pattern(dialect)))
     return is_candidate
@@ -91,7 +97,11 @@ def _build_line_pattern(dialect: Dialect) -> str:
     # Arrow does not know the option `emptyValue`, so with it a cell "" is not simple.
     repetition = "+" if dialect.quoted_empty else "*"
     quoted_cell = f"{quote}{quoted_character}{repetition}{quote}"
+    if dialect.padding == Padding.AROUND:
+        quoted_cell = f" *{quoted_cell} *"
     cell = f"(?:{bare_cell}|{quoted_cell})"
+    if dialect.padding == Padding.AFTER:
+        separator += " *"
     return rf"{cell}(?:{separator}{cell})*[\r\n]*"
 
 
@@ -138,6 +148,8 @@ def _split_with_arrow(
 
     names = [str(position) for position in range(width)]
     data = join_bytes(lines)
+    if dialect.padding:
+        data = _remove_padding(data, dialect)
     table = pyarrow.csv.read_csv(
         pa.BufferReader(data),
         pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
@@ -155,6 +167,32 @@ def _split_with_arrow(
         ),
     )
     return [column.combine_chunks() for column in table.columns], misshapen
+
+
+def _remove_padding(data: pa.Buffer, dialect: Dialect) -> pa.Buffer:
+    """Return the bytes of some lines without their padding. Each line's quotes must pair up."""
+    text = np.frombuffer(data, np.uint8)
+    # With a line end on each side, the first and the last line need no rules of their own.
+    text = np.pad(text, 1, constant_values=ord("\n"))
+    is_space = text == ord(" ")
+    # Each run of spaces starts at one of these positions, and ends before the next.
+    edges = np.flatnonzero(is_space[1:] != is_space[:-1]) + 1
+    starts = edges[0::2]
+    ends = edges[1::2]
+
+    separator = ord(dialect.separator)
+    is_padding = text[starts - 1] == separator
+    if dialect.padding == Padding.AROUND:
+        borders = [separator, ord("\r"), ord("\n")]
+        is_padding = np.isin(text[starts - 1], borders) | np.isin(text[ends], borders)
+    if dialect.quote:
+        # Inside a quoted cell, an odd number of quotes has come before.
+        quotes = np.flatnonzero(text == ord(dialect.quote))
+        is_padding &= quotes.searchsorted(starts) % 2 == 0
+
+    is_kept = ~is_space
+    is_kept[is_space] = np.repeat(~is_padding, ends - starts)
+    return pa.py_buffer(text[is_kept][1:-1])
 
 
 def _is_one_of(cells: pa.Array, texts: Collection[str]) -> np.ndarray:

@@ -6,11 +6,12 @@ or a date.
 """
 
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain, islice, tee
 from typing import NamedTuple
 
+from dkops_assets.formats.csv.padding import Padding, detect_padding, strip_padding
 from dkops_assets.formats.limits import KEPT_OF_OVERSIZED, MAX_RECORD_SIZE, TOO_LARGE
 
 _UNCLOSED = "a quote is opened and never closed"
@@ -58,6 +59,8 @@ class Dialect:
             rows of their own.
         quoted_empty: The value of a cell that is two quotes.
         nulls: The texts that mean null unless they are quoted.
+        padding: The spaces beside a separator that are part of it.
+        allowed_padding: The most padding that the contract lets a file show.
     """
 
     separator: str = ","
@@ -68,6 +71,20 @@ class Dialect:
     multi_line: bool | None = None
     quoted_empty: str = ""
     nulls: frozenset[str] = frozenset()
+    padding: Padding = Padding.NONE
+    allowed_padding: Padding = Padding.NONE
+
+    def with_padding_of(
+        self, witnesses: Sequence[str], other_rows: Sequence[str] = ()
+    ) -> "Dialect":
+        """Return this dialect with the padding that some rows, as written, show.
+
+        Args:
+            witnesses: The header, or all the first rows of a file that has none.
+            other_rows: Further rows. They can only show that the columns are aligned.
+        """
+        shown = detect_padding(witnesses, other_rows, self.separator, self.quote)
+        return replace(self, padding=min(shown, self.allowed_padding))
 
 
 class Quoted(str):
@@ -93,17 +110,40 @@ class Splitter:
             a cell from a quote that was never closed.
 
     Attributes:
+        widest_padding: The most padding that any of the file's headers has shown so far.
         doubtful_count: How many rows span lines that could each be a row too.
         first_doubtful_line: The line on which the first of those rows starts.
     """
 
     def __init__(self, dialect: Dialect, width: int | None = None) -> None:
-        self._dialect = dialect
         self._width = width
-        self._parser = _QuoteParser(dialect, dialect.escape)
-        self._backslash_parser = _QuoteParser(dialect, "\\")
+        self._use_dialect(dialect)
+        self.widest_padding = dialect.padding
         self.doubtful_count = 0
         self.first_doubtful_line = 0
+        self._first_dialect = dialect
+
+    def follow_header(self, text: str) -> bool:
+        """Split later rows with the padding of a repeated header, which is given as written.
+
+        Files that were joined need not agree on their padding.
+
+        Returns:
+            Whether that padding differs from the first header's.
+        """
+        first = self._first_dialect
+        dialect = first.with_padding_of([text])
+        if dialect.padding == Padding.AFTER and first.padding == Padding.AROUND:
+            dialect = first  # A header alone may not show that the columns are aligned.
+        if dialect != self._dialect:
+            self._use_dialect(dialect)
+        self.widest_padding = max(self.widest_padding, dialect.padding)
+        return dialect != first
+
+    def _use_dialect(self, dialect: Dialect) -> None:
+        self._dialect = dialect
+        self._parser = _QuoteParser(dialect, dialect.escape)
+        self._backslash_parser = _QuoteParser(dialect, "\\")
 
     def split_rows(self, lines: Iterable[str], first_number: int = 1) -> Iterator[Row]:
         """Yield the rows of some lines, the first of which has the number `first_number`."""
@@ -134,7 +174,7 @@ class Splitter:
         if dialect.comment and line.startswith(dialect.comment):
             return Row(number, 1, line, [])
         if not dialect.quote or dialect.quote not in line:
-            return Row(number, 1, line, line.rstrip("\r\n").split(dialect.separator))
+            return Row(number, 1, line, self._split_unquoted(line))
 
         cells, row_lines = self._split_quoted(line, lines)
         error: str | None = _UNCLOSED
@@ -143,6 +183,14 @@ class Splitter:
         if error:
             cells = []
         return Row(number, len(row_lines), "".join(row_lines), cells, error)
+
+    def _split_unquoted(self, line: str) -> list[str]:
+        """Return the cells of a line that has no quote."""
+        padding = self._dialect.padding
+        cells = line.rstrip("\r\n").split(self._dialect.separator)
+        if not padding:
+            return cells
+        return [strip_padding(cell, padding, is_first=not at) for at, cell in enumerate(cells)]
 
     def _judge_joined_lines(self, cells: list[str], lines: list[str], number: int) -> str | None:
         """Return why lines that quotes have joined are rather rows with stray quotes, or None.
@@ -228,7 +276,9 @@ class Splitter:
         separator = re.escape(self._dialect.separator)
         quote = re.escape(self._dialect.quote or '"')
         # A quoted cell that starts and ends on the line, such as the "a,b" of 1,"a,b",2.
-        quoted_cell = rf"(?:^|(?<={separator})){quote}[^{quote}]*{quote}(?={separator}|\s*$)"
+        spaces = " *+" if self._dialect.padding else ""
+        in_quotes = f"{spaces}{quote}[^{quote}]*{quote}{spaces}"
+        quoted_cell = rf"(?:^|(?<={separator})){in_quotes}(?={separator}|\s*$)"
         for line in lines:
             if not line.strip():
                 continue
@@ -242,7 +292,7 @@ class Splitter:
         """Tell whether lines have the same line end, and figures in the same cells, as rows do."""
         separator = self._dialect.separator
         filled = [line for line in lines if line.strip()]
-        if any(f"{separator} " in line for line in filled):
+        if not self._dialect.padding and any(f"{separator} " in line for line in filled):
             return False  # That is punctuation, as in an address.
         line_ends = {line[len(line.rstrip("\r\n")) :] for line in filled} - {""}
         figure_places = {tuple(mark_figures(line.strip().split(separator))) for line in filled}
@@ -274,12 +324,15 @@ class _QuoteParser:
             escape = re.escape(escape)
             body = f"(?:[^{quote}{escape}]++|{escape}[{quote}{escape}]?+|{quote}{quote})*+"
             self._escaped_character = re.compile(f"{escape}([{quote}{escape}])|{quote}({quote})")
-        padding = "" if " " in dialect.separator else " *+"
-        closing = rf"{quote}{padding}(?={separator}|\Z)"
+        # Spaces outside a cell's quotes are dropped, unless they may be the next separator.
+        spaces = "" if " " in dialect.separator else " *+"
+        closing = rf"{quote}{spaces}(?={separator}|\Z)"
+        if dialect.padding and not dialect.separator.startswith(" "):
+            spaces = " *+"
         # A cell that starts with a quote. `"a",` matches with the group `closing`, `"a" b` with the
         # group `stray`, and `"a`, which is left open, with neither.
         self._quoted_cell = re.compile(
-            f"{padding}{quote}(?P<body>{body})(?:(?P<closing>{closing})|(?P<stray>{quote}))?"
+            f"{spaces}{quote}(?P<body>{body})(?:(?P<closing>{closing})|(?P<stray>{quote}))?"
         )
         self._body = re.compile(body)
         self._closed_body = re.compile(body + closing)
@@ -301,6 +354,7 @@ class _QuoteParser:
         """
         text = row_text.rstrip("\r\n")
         separator = self._dialect.separator
+        padding = self._dialect.padding
         cells: list[str] = []
         has_strays = False
         position = 0
@@ -319,7 +373,10 @@ class _QuoteParser:
                 end = text.find(separator, search_from)
                 if end < 0:
                     end = len(text)
-                cells.append(text[position:end])
+                cell = text[position:end]
+                if padding:
+                    cell = strip_padding(cell, padding, is_first=not cells)
+                cells.append(cell)
             position = end + len(separator)
         return cells, False, has_strays
 
