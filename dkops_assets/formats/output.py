@@ -83,6 +83,7 @@ class StagedOutput:
         self._prefix = uuid.uuid4().hex[:12]
         self._file_count = 0
         self._shared_file = self._new_row_file()  # for the rows of all small inputs
+        self._finished_paths: list[Path] = []  # of the large inputs' own files
 
     @contextmanager
     def attempt(self) -> Iterator[RowFile]:
@@ -99,9 +100,30 @@ class StagedOutput:
             raise
         if rows.is_begun:
             rows.close()
+            self._finished_paths.append(rows.path)
             return
         for batch in rows.held:
             self._shared_file.add(batch)
+
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        """Drop the rows of every attempt made in the `with` block, if the block raises.
+
+        An archive needs this, as its last member may show that none is to be loaded.
+        """
+        shared_file = self._shared_file
+        earlier_count = len(self._finished_paths)
+        with self.attempt() as rows_of_small_inputs:
+            self._shared_file = rows_of_small_inputs
+            try:
+                yield
+            except BaseException:
+                for path in self._finished_paths[earlier_count:]:
+                    path.unlink()
+                del self._finished_paths[earlier_count:]
+                raise
+            finally:
+                self._shared_file = shared_file
 
     def close(self) -> None:
         """Finish the file that the small inputs share."""

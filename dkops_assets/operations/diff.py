@@ -25,6 +25,7 @@ from dkops_assets.errors import ContractError, DataError, did_you_mean
 from dkops_assets.exports.lines import FORMULA
 from dkops_assets.formats.binary.parquet import ParquetFile
 from dkops_assets.formats.content.archives import open_unpacked
+from dkops_assets.formats.content.member_globs import is_archive_name
 from dkops_assets.formats.limits import UnreadableFile
 from dkops_assets.formats.registry import FORMATS, find_format_to_diff
 from dkops_assets.graph.model import Entity, Place
@@ -186,18 +187,18 @@ def _is_entity_name(engine: Engine, name: str, path: str) -> bool:
 
 
 def _guess_format(file_name: str) -> str | None:
-    """Return the name of the format that a file's suffix stands for, "zip", or None."""
+    """Return the name of the format that a file's suffix stands for, "archive", or None."""
+    if is_archive_name(file_name):
+        return "archive"
     suffix = _COMPRESSION_SUFFIX.sub("", file_name.lower()).rpartition(".")[2]
-    if suffix == "zip":
-        return "zip"
     file_format = find_format_to_diff(suffix)
     return file_format.name if file_format else None
 
 
 def _detect_format(engine: Engine, file: FileInfo) -> str | None:
-    """Return the name of a file's format. A zip archive has the format of its first member."""
+    """Return the name of a file's format. An archive has the format of its first member."""
     format_name = _guess_format(file.name)
-    if format_name != "zip":
+    if format_name != "archive":
         return format_name
     try:
         with engine.storage.open(file.path) as stream, open_unpacked(stream, None) as members:

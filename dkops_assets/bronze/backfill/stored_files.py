@@ -21,6 +21,7 @@ from dkops_assets.contracts.models.table import Column
 from dkops_assets.contracts.types.spark_types import STRING, VARIANT, Type, parse_type, quote_name
 from dkops_assets.engine.sql import any_of, build_constant_array
 from dkops_assets.formats.columns.name_matches import match_names
+from dkops_assets.formats.content.member_globs import is_archive_name
 from dkops_assets.formats.staged import FILE_INDEX, MEMBER_SHIFT
 from dkops_assets.formats.values.model import DOT
 from dkops_assets.graph.flows.kinds import Ingest
@@ -180,7 +181,7 @@ class StoredFiles:
         members = self._ledger.readings.of_delivery(number)
         if members:
             return len(members) > 1
-        return self._names[number].lower().endswith(".zip")
+        return is_archive_name(self._names[number])
 
     def _recall_reading(self, number: int, member: int) -> FileReading | None:
         """Return how the ledger says that a file was read, or None if it does not remember."""

@@ -3,5 +3,5 @@
 `survey` notes what a whole file decides. It asks `name_matches` which field fills which column,
 `conventions` for the decimal mark and the order of day and month, and `shapes` for the types of
 undeclared fields. `path_values` adds the fields that a file's path gives. `conversion` then types
-each batch by those decisions.
+each batch by those decisions. `member_columns` tells whether an archive's members are one table.
 """

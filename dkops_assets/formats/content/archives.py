@@ -1,4 +1,4 @@
-"""Unpacks gzip, bz2, xz, zstd and zip, also nested, within the limits on size and depth.
+"""Unpacks gzip, bz2, xz, zstd, zip and tar, also nested, within the limits on size and depth.
 
 Staging, `dkops infer` and `dkops diff` call `open_unpacked` on every file. An archive is told by
 its content, never by its name. A member's name is only ever text: on disk, members have numbers, so
@@ -9,11 +9,12 @@ import bz2
 import gzip
 import lzma
 import re
+import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any
@@ -21,6 +22,8 @@ from typing import IO, Any
 import pyarrow as pa
 
 from dkops_assets.formats import limits
+from dkops_assets.formats.content.archive_entries import Entry, list_tar_entries, open_zip_entries
+from dkops_assets.formats.content.member_globs import MemberGlob
 from dkops_assets.formats.content.skipped_names import (
     is_documentation,
     is_hidden,
@@ -28,12 +31,14 @@ from dkops_assets.formats.content.skipped_names import (
     looks_like_data,
 )
 from dkops_assets.formats.content.streams import CHUNK_SIZE, measure_size, read_head
-from dkops_assets.formats.limits import UnreadableFile
+from dkops_assets.formats.limits import UnreadableFile, list_paths
 
 # What the decompressors raise for damaged bytes.
 DAMAGE_ERRORS = (EOFError, OSError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 _ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
+# The magic and version in a tar header, as POSIX and as GNU write them. No text has their zeros.
+_TAR_SIGNATURE = re.compile(rb".{257}ustar(\x0000|  \x00)", re.DOTALL)
 _COMPRESSION_SIGNATURES = {
     "gzip": rb"\x1f\x8b",
     "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)",
@@ -42,7 +47,6 @@ _COMPRESSION_SIGNATURES = {
 }
 # A zip archive with one of these members is a workbook or another document, and stays packed.
 _DOCUMENT_MEMBERS = ("[Content_Types].xml", "xl/workbook.xml", "META-INF/manifest.xml")
-_ENCRYPTED_FLAG = 1
 
 
 @dataclass
@@ -69,7 +73,9 @@ class Contents:
 
 
 @contextmanager
-def open_unpacked(stream: IO[bytes], directory: Path | None) -> Iterator[Contents]:
+def open_unpacked(
+    stream: IO[bytes], directory: Path | None, members: str | None = None
+) -> Iterator[Contents]:
     """Give the data files in an archive, or the file itself if it is no archive.
 
     Everything is unpacked before anything is read, so a damaged archive gives no record.
@@ -81,20 +87,22 @@ def open_unpacked(stream: IO[bytes], directory: Path | None) -> Iterator[Content
     Args:
         stream: The file's bytes.
         directory: Where the members are kept meanwhile. None means the system's temporary folder.
+        members: The glob of `source.members`. Only the members of a zip or tar archive that it
+            matches are unpacked. It has no effect on any other file.
 
     Raises:
-        UnreadableFile: The archive is damaged, encrypted or over a limit, or holds no data file.
+        UnreadableFile: The archive is damaged, encrypted or over a limit, or holds no data file
+            that is to be read.
     """
     if not _find_archive_kind(stream):
         yield Contents(stream)
         return
     with TemporaryDirectory(dir=directory) as folder:
         unpacker = _Unpacker(Path(folder), measure_size(stream))
-        unpacker.unpack(stream, name="", depth=1)
+        glob = MemberGlob(members) if members else None
+        unpacker.unpack(stream, name="", depth=1, glob=glob)
         if not unpacker.contents.members:
-            raise UnreadableFile(
-                "the zip archive holds no data file. Deliver it again, or take it out of the folder"
-            )
+            raise UnreadableFile(unpacker.explain_lack_of_members(glob))
         yield unpacker.contents
 
 
@@ -118,14 +126,16 @@ class _Unpacker:
         self._unpacked_size = 0
         self._member_count = 0
         self._file_count = 0  # in the folder
+        self._unmatched: list[str] = []  # the data files that the glob has left out
 
-    def unpack(self, stream: IO[bytes], name: str, depth: int) -> None:
+    def unpack(self, stream: IO[bytes], name: str, depth: int, glob: MemberGlob | None) -> None:
         """Unpack an archive, and add its data files to `contents`.
 
         Args:
             stream: The archive's bytes.
             name: Its path within the outer archives. Empty for the outermost.
             depth: How deep it is nested, from 1.
+            glob: What chooses among its members. With None, all its data files are unpacked.
         """
         if depth > limits.MAX_ARCHIVE_DEPTH:
             raise UnreadableFile(
@@ -134,76 +144,126 @@ class _Unpacker:
             )
         kind = str(_find_archive_kind(stream))
         stream.seek(0)
-        if kind != "zip":
-            self._write_member(_decompress(stream, kind), kind, name, depth)
+        if kind in _COMPRESSION_SIGNATURES:
+            chunks = _read_undamaged(_decompress(stream, kind), kind)
+            self._write_member(chunks, name, depth, glob)
             return
-        with zipfile.ZipFile(stream) as archive:
-            for path, member in self._choose_members(archive):
-                member_name = f"{name}/{path}".lstrip("/")
-                self._write_member(_read_zip_member(archive, member), kind, member_name, depth)
+        with _open_entries(stream, kind) as entries:
+            in_archive = [
+                replace(entry, path=f"{name}/{entry.path}".lstrip("/")) for entry in entries
+            ]
+            chosen = self._choose_members(in_archive, name, glob)
+            _refuse_delta_table(in_archive, chosen if glob else in_archive, kind)
+            self._check_members(chosen, kind)
+            for entry in chosen:
+                # Of an inner archive that the glob matches, every data file is read.
+                inner_glob = None if glob and glob.matches(entry.path) else glob
+                chunks = _read_undamaged(_read_entry(entry), kind)
+                self._write_member(chunks, entry.path, depth, inner_glob)
 
-    def _choose_members(self, archive: zipfile.ZipFile) -> list[tuple[str, zipfile.ZipInfo]]:
-        """Return a zip archive's data files with their paths, sorted, and note the skipped ones."""
-        first_offset = min((member.header_offset for member in archive.infolist()), default=0)
-        if first_offset:
-            raise UnreadableFile(
-                "the zip archive is damaged, or is several that were joined. Deliver each by itself"
-            )
+    def explain_lack_of_members(self, glob: MemberGlob | None) -> str:
+        """Return the error message for an archive that has given no data file."""
+        if not glob or not (self._unmatched or self.contents.skipped):
+            return "the archive holds no data file. Deliver it again, or take it out of the folder"
+        skipped = [f"{path} (never read, because of its name)" for path in self.contents.skipped]
+        present = list_paths([*skipped, *sorted(self._unmatched)])
+        return (
+            f'"source.members" is "{glob.text}", which matches no data file in the archive. '
+            f"It holds {present}. Correct the glob, or take the file out of the folder"
+        )
+
+    def _choose_members(
+        self, entries: list[Entry], archive_name: str, glob: MemberGlob | None
+    ) -> list[Entry]:
+        """Return the entries to unpack, sorted by path, and note those that are left out.
+
+        With a glob, those are its matches, and the inner archives that may hold one.
+        """
         chosen = []
-        for member in archive.infolist():
-            path = re.sub(r"^(\.{0,2}/)+", "", member.filename.replace("\\", "/"))
-            if not path or path.endswith("/"):
-                continue
-            if "_delta_log" in path.split("/"):
-                raise UnreadableFile(
-                    "the zip archive holds a Delta table. "
-                    'Unpack it, and read it with "format": "delta"'
-                )
-            if not (is_hidden(path) or is_unfinished(path) or is_documentation(path)):
-                chosen.append((path, member))
-            elif looks_like_data(path) or not is_hidden(path):
+        for entry in entries:
+            path = entry.path
+            own_path = path.removeprefix(archive_name).lstrip("/")
+            is_data = not (
+                is_hidden(own_path) or is_unfinished(own_path) or is_documentation(own_path)
+            )
+            if glob and not glob.matches(path) and not glob.may_match_inside(path):
+                if is_data:
+                    self._unmatched.append(path)
+            elif is_data:
+                chosen.append(entry)
+            elif looks_like_data(own_path) or not is_hidden(own_path):
                 self.contents.skipped.append(path)
-        self._member_count += len(chosen)
-        self._check_members(chosen)
-        return sorted(chosen, key=lambda pair: pair[0])
+        return sorted(chosen, key=lambda entry: entry.path)
 
-    def _check_members(self, members: list[tuple[str, zipfile.ZipInfo]]) -> None:
-        """Raise UnreadableFile if a zip archive's members cannot or may not all be unpacked."""
+    def _check_members(self, members: list[Entry], kind: str) -> None:
+        """Count an archive's members. Raise UnreadableFile unless all can and may be unpacked."""
+        self._member_count += len(members)
         if self._member_count > limits.MAX_MEMBERS:
             raise UnreadableFile(
-                f"the zip archive has over {limits.MAX_MEMBERS:,} members, the limit. Split it"
+                f"the {kind} archive has over {limits.MAX_MEMBERS:,} members, the limit. Split it"
             )
-        if any(member.flag_bits & _ENCRYPTED_FLAG for _, member in members):
-            raise UnreadableFile("the zip archive is encrypted. Deliver it without a password")
-        if len({path for path, _ in members}) < len(members):
-            raise UnreadableFile("the zip archive has two members of one name. Pack it again")
-        stated_size = sum(member.file_size for _, member in members)
+        for member in members:
+            if member.obstacle:
+                raise UnreadableFile(member.obstacle)
+        if len({member.path for member in members}) < len(members):
+            raise UnreadableFile(f"the {kind} archive has two members of one name. Pack it again")
+        stated_size = sum(member.size for member in members)
         check_unpacked_size(self._unpacked_size + stated_size, self._packed_size)
 
-    def _write_member(self, chunks: Iterator[bytes], kind: str, name: str, depth: int) -> None:
+    def _write_member(
+        self, chunks: Iterator[bytes], name: str, depth: int, glob: MemberGlob | None
+    ) -> None:
         """Write one member to the folder and add it to `contents`, or unpack it if it is packed.
 
         Args:
             chunks: The member's unpacked bytes.
-            kind: The kind of archive that holds it, for a message.
-            name: Its path within the archives.
+            name: Its path within the archives. Empty for what a gzip file or the like holds.
             depth: How deep the archive that holds it is nested.
+            glob: The glob that has yet to match, inside the member. None if the member is chosen.
         """
         self._file_count += 1
         path = self._folder / str(self._file_count)
         with path.open("w+b") as content:
-            for chunk in _read_undamaged(chunks, kind):
+            for chunk in chunks:
                 self._unpacked_size += content.write(chunk)
                 check_unpacked_size(self._unpacked_size, self._packed_size)
             if _find_archive_kind(content):
-                self.unpack(content, name, depth + 1)
+                self.unpack(content, name, depth + 1, glob)
+            elif glob and name:
+                self._unmatched.append(name)  # It was only named like an archive.
             else:
                 self.contents.members.append((name, path))
 
 
+@contextmanager
+def _open_entries(stream: IO[bytes], kind: str) -> Iterator[list[Entry]]:
+    """Give the files in an archive of the kind "zip" or "tar"."""
+    if kind == "zip":
+        with open_zip_entries(stream) as entries:
+            yield entries
+        return
+    with _report_damage("tar archive"):
+        entries = list_tar_entries(stream)
+    yield entries
+
+
+def _refuse_delta_table(entries: list[Entry], wanted: list[Entry], kind: str) -> None:
+    """Raise UnreadableFile if a wanted entry is in a Delta table, whose files hold old rows too."""
+    table_folders = set()
+    for entry in entries:
+        folder, log, _ = f"/{entry.path}/".partition("/_delta_log/")
+        if log:
+            table_folders.add(f"{folder}/")
+    prefixes = tuple(table_folders)
+    if any(f"/{entry.path}".startswith(prefixes) for entry in wanted):
+        raise UnreadableFile(
+            f'the {kind} archive holds a Delta table. Unpack it, and read it with "format": "delta"'
+        )
+
+
 def _find_archive_kind(stream: IO[bytes]) -> str | None:
-    """Return "zip", "gzip", "bz2", "xz" or "zstd" for an archive, and None for any other file."""
-    head = read_head(stream, 16)
+    """Return "zip", "tar", "gzip", "bz2", "xz" or "zstd" for an archive, or else None."""
+    head = read_head(stream, tarfile.BLOCKSIZE)
     if head.startswith(_ZIP_MAGIC):
         with _report_damage("zip archive or workbook"), zipfile.ZipFile(stream) as archive:
             is_document = any(name in archive.NameToInfo for name in _DOCUMENT_MEMBERS)
@@ -211,7 +271,7 @@ def _find_archive_kind(stream: IO[bytes]) -> str | None:
     for kind, signature in _COMPRESSION_SIGNATURES.items():
         if re.match(signature, head):
             return kind
-    return None
+    return "tar" if _TAR_SIGNATURE.match(head) else None
 
 
 @contextmanager
@@ -223,7 +283,8 @@ def _report_damage(subject: str) -> Iterator[None]:
         raise UnreadableFile(
             f"the {subject} is packed in a way that cannot be read. Pack it with Deflate"
         ) from error
-    except DAMAGE_ERRORS as error:
+    # `tarfile` calls itself for each extended header in a row, of which damage can make many.
+    except (*DAMAGE_ERRORS, tarfile.TarError, RecursionError) as error:
         raise UnreadableFile(f"the {subject} is cut short or damaged. Deliver it again") from error
 
 
@@ -255,9 +316,9 @@ def _read_and_close(file: Any) -> Iterator[bytes]:
             yield chunk
 
 
-def _read_zip_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[bytes]:
+def _read_entry(entry: Entry) -> Iterator[bytes]:
     """Yield a member's bytes. It is opened only at the first chunk, where damage is reported."""
-    yield from _read_and_close(archive.open(member))
+    yield from _read_and_close(entry.open())
 
 
 def _decompress_joined_streams(

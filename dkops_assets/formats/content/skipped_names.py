@@ -1,6 +1,6 @@
 """Tells from a file's path that the file is not to be read.
 
-Bronze asks when it lists Landing, and `archives` asks for each member of a zip archive.
+Bronze asks when it lists Landing, and `archives` asks for each member of an archive.
 """
 
 import re
@@ -34,7 +34,7 @@ UNFINISHED_PATH = (
 )
 _HIDDEN_PREFIXES = (".", "_", "~$")
 _DESKTOP_LITTER = ("thumbs.db", "desktop.ini")
-_ARCHIVE_SUFFIXES = ("gz", "bz2", "xz", "zst", "zstd", "zip")
+_ARCHIVE_SUFFIXES = ("gz", "bz2", "xz", "zst", "zstd", "zip", "tar", "tgz")
 _DATA_SUFFIXES = set(_ARCHIVE_SUFFIXES).union(*(format.suffixes for format in FORMATS.values()))
 _DATA_NAME = re.compile(rf"(?i)\.({'|'.join(sorted(_DATA_SUFFIXES))})\Z")
 # What macOS, Office and data tools keep beside the data, under a data file's extension.
