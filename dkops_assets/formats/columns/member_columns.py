@@ -65,9 +65,8 @@ class _Columns:
 def list_staged_fields(name: str, member: StagedMember, has_fixed_fields: bool) -> MemberFields:
     """Return the fields of a staged member, without those that the archive's own path gives."""
     counts = {key: summary.count for key, summary in member.fields.items() if not summary.from_path}
-    # Under a header without a declared column, every line is rejected without being split, also
-    # the first. So a single such record is a header alone.
-    is_unrecognised = has_fixed_fields and member.records > 1 and not counts
+    # Under a header without a declared column, the rows are rejected without being split.
+    is_unrecognised = has_fixed_fields and member.records > 0 and not counts
     return MemberFields(name, member.readable, counts, is_unrecognised)
 
 

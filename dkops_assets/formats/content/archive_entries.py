@@ -87,7 +87,7 @@ def list_tar_entries(stream: IO[bytes]) -> list[Entry]:
 
 
 class _BoundedReader:
-    """A stream that refuses large reads, since `tarfile` reads a header whole, whatever its size."""
+    """A stream that refuses large reads, since `tarfile` reads a header of any size whole."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
