@@ -28,11 +28,12 @@ class Fault(IntEnum):
     MISFIT = 1  # The value is not of the column's type.
     AMBIGUOUS = 2  # It could be read in two ways, and its file does not show which.
     MISSING = 3  # It is null in a column that may not be.
+    CLOCK_CHANGE = 4  # It is a local time that the clocks repeat or skip.
 
     def rule(self, column: int) -> int:
         """Return the number of the rule for this fault in the plan's column at this position.
 
-        The first column has the rules 1 to 3, the second 4 to 6, and so on. Rule 0 is UNREADABLE.
+        The first column has the rules 1 to 4, the second 5 to 8, and so on. Rule 0 is UNREADABLE.
         """
         return column * len(Fault) + self
 

@@ -37,7 +37,7 @@ from dkops_assets.formats.json.parsing import JsonField, JsonObjects
 from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.formats.records import Field
 from dkops_assets.formats.staged import Fault, FieldSummary
-from dkops_assets.formats.values.model import LIKELY_DOT, UNKNOWN, Convention, Misfit
+from dkops_assets.formats.values.model import LIKELY_DOT, UNKNOWN, ClockChange, Convention, Misfit
 from dkops_assets.formats.values.reader import TypedValue, ValueReader, choose_date_patterns
 from dkops_assets.formats.values.texts import build_json_object
 from dkops_assets.state.ledger.readings import FileReading, Readings
@@ -169,10 +169,10 @@ class RescuedFile:
             text = members.pop(key)
             try:
                 filled.values[position], left = self._read_value(position, key, text, held)
-            except (Misfit, InvalidJson):
+            except (Misfit, InvalidJson) as error:
                 filled.values[position] = held
                 left = text
-                filled.faults.append(self._describe_misfit(position, text))
+                filled.faults.append(self._describe_misfit(position, text, error))
             if left:
                 # What stays rescued goes under the column's name, if that key is free.
                 left_key = key if column.name in members else column.name
@@ -230,12 +230,16 @@ class RescuedFile:
             return reader.read(value, target, is_json=True)
         return reader.read(restore_value(value, type_in_file), target, is_json=False)
 
-    def _describe_misfit(self, position: int, text: str) -> tuple[int, str | None]:
+    def _describe_misfit(
+        self, position: int, text: str, error: Exception
+    ) -> tuple[int, str | None]:
         """Return the rule that a rescued value breaks, and the value as a message may show it."""
         reader = self._get_reader(position)
         column = self._plan.columns[position]
         value = _parse_or_none(text)
-        if not reader.is_ambiguous(value, column.data_type):
+        if isinstance(error, ClockChange):
+            rule = Fault.CLOCK_CHANGE.rule(position)
+        elif not reader.is_ambiguous(value, column.data_type):
             rule = Fault.MISFIT.rule(position)
         elif self._file.is_remembered:
             rule = Fault.AMBIGUOUS.rule(position)

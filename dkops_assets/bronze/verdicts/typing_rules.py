@@ -11,6 +11,11 @@ from dkops_assets.formats.staged import UNREADABLE, Fault
 from dkops_assets.validation.outcome import SCHEMA
 from dkops_assets.validation.rules import Action, Rule
 
+_CLOCK_CHANGE_COMPLAINT = (
+    "can be read in two ways, as the clocks repeat or skip that local time: "
+    'set source.clock_changes to "earlier" or "later"'
+)
+
 
 def typing_rules(contract: IngestionContract, columns: Sequence[Column]) -> list[Rule]:
     """Return the rules of typing, each at the index by which staged records name it.
@@ -33,6 +38,7 @@ def typing_rules(contract: IngestionContract, columns: Sequence[Column]) -> list
                 SCHEMA, column.name, f"can be read in two ways: set {setting}", action
             ),
             Fault.MISSING: build_required_rule(contract, column),
+            Fault.CLOCK_CHANGE: Rule(SCHEMA, column.name, _CLOCK_CHANGE_COMPLAINT, action),
         }
         rules += [by_fault[fault] for fault in Fault]
     return rules

@@ -227,8 +227,12 @@ class _BatchConversion:
         """
         rescued = dict(typed.undeclared)
         for row, value in typed.misfits.items():
-            is_ambiguous = reader.is_ambiguous(value, column.data_type)
-            fault = Fault.AMBIGUOUS if is_ambiguous else Fault.MISFIT
+            if row in typed.clock_changes:
+                fault = Fault.CLOCK_CHANGE
+            elif reader.is_ambiguous(value, column.data_type):
+                fault = Fault.AMBIGUOUS
+            else:
+                fault = Fault.MISFIT
             self._faults[row].append(
                 (fault.rule(position), self._show_value(column, reader, value))
             )
@@ -314,3 +318,4 @@ def _copy_rows(source: TypedColumn, target: TypedColumn, is_copied: np.ndarray) 
     target.values = replace_rows(target.values, rows, source.values.take(rows))
     target.misfits |= {row: value for row, value in source.misfits.items() if is_copied[row]}
     target.undeclared |= {row: text for row, text in source.undeclared.items() if is_copied[row]}
+    target.clock_changes |= {row for row in source.clock_changes if is_copied[row]}

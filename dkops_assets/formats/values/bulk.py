@@ -235,9 +235,12 @@ def _read_times_of_day(clocks: pa.Array) -> tuple[pa.Array, pa.Array]:
 
 
 def _apply_zone(local_times: pa.Array, zone: tzinfo) -> pa.Array:
-    """Return the instants at which a zone's clocks show these times. Both are in microseconds."""
-    instants = to_instants(local_times.fill_null(0).to_numpy(), zone)
-    return pa.array(instants, mask=as_mask(local_times.is_null()))
+    """Return the instants at which a zone's clocks show these times. Both are in microseconds.
+
+    A time that the clocks repeat or skip is left unread.
+    """
+    instants, is_doubtful = to_instants(local_times.fill_null(0).to_numpy(), zone)
+    return pa.array(instants, mask=as_mask(local_times.is_null()) | is_doubtful)
 
 
 def _map_distinct(

@@ -182,6 +182,8 @@ def _read_dates_and_times(
 ) -> np.ndarray:
     """Read the texts of a shape that matches a pattern. Impossible values are marked unread.
 
+    So are the local times that the clocks repeat or skip.
+
     Args:
         spans: Each field of the pattern, such as `yyyy`, and where it stands in the shape.
         default_zone: The zone of texts that name none.
@@ -206,7 +208,9 @@ def _read_dates_and_times(
     if target.kind == "DATE":
         return days
     if target.kind == "TIMESTAMP":
-        return to_instants(local_times, default_zone)
+        instants, is_doubtful = to_instants(local_times, default_zone)
+        shape.is_read &= ~is_doubtful
+        return instants
     return local_times
 
 
@@ -272,7 +276,7 @@ def _apply_written_zones(
 ) -> np.ndarray:
     """Convert each row's local time to an instant, in the zone that its text has at a span.
 
-    Rows whose zone is unknown are marked unread.
+    Rows whose zone is unknown, or whose time its clocks repeat or skip, are marked unread.
     """
     zone_bytes = np.ascontiguousarray(shape.bytes_at(span))
     row_count, width = zone_bytes.shape
@@ -290,5 +294,6 @@ def _apply_written_zones(
             shape.is_read &= ~is_in_zone
             continue
         assert zone is not None
-        instants[is_in_zone] = to_instants(local_times[is_in_zone], zone)
+        instants[is_in_zone], is_doubtful = to_instants(local_times[is_in_zone], zone)
+        shape.is_read[is_in_zone] &= ~is_doubtful
     return instants

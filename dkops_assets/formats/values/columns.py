@@ -19,7 +19,7 @@ from dkops_assets.formats import records
 from dkops_assets.formats.arrays import as_mask, keep_where, replace_rows
 from dkops_assets.formats.records import Field
 from dkops_assets.formats.values.bulk import read_in_bulk
-from dkops_assets.formats.values.model import Misfit
+from dkops_assets.formats.values.model import ClockChange, Misfit
 from dkops_assets.formats.values.reader import ValueReader
 from dkops_assets.formats.values.texts import quote_json, to_json_text
 
@@ -34,11 +34,14 @@ class TypedColumn:
         values: The converted values, with null for each misfit.
         misfits: By row, each value that did not fit, as the file has it.
         undeclared: By row, the fields of structs that the type does not declare, as JSON.
+        clock_changes: The rows of the misfits that have a local time which the clocks repeat or
+            skip.
     """
 
     values: pa.Array
     misfits: dict[int, Any] = dataclasses.field(default_factory=dict)
     undeclared: dict[int, str] = dataclasses.field(default_factory=dict)
+    clock_changes: set[int] = dataclasses.field(default_factory=set)
 
 
 def read_column(field: Field, target: Type, reader: ValueReader) -> TypedColumn:
@@ -78,12 +81,15 @@ def _read_rows(field: Field, rows: np.ndarray, target: Type, reader: ValueReader
     converted: list[Any] = []
     misfits = {}
     undeclared = {}
+    clock_changes = {}
     for index, value in enumerate(distinct_values):
         try:
             result = reader.read(value, target, field.is_json)
-        except Misfit:
+        except Misfit as misfit:
             converted.append(None)
             misfits[index] = value
+            if isinstance(misfit, ClockChange):
+                clock_changes[index] = value
             continue
         converted.append(result.value)
         if result.undeclared:
@@ -92,6 +98,7 @@ def _read_rows(field: Field, rows: np.ndarray, target: Type, reader: ValueReader
         values=pa.array(converted, convert_to_arrow_type(target)).take(value_indexes),
         misfits=_expand_to_rows(misfits, rows, value_indexes),
         undeclared=_expand_to_rows(undeclared, rows, value_indexes),
+        clock_changes=set(_expand_to_rows(clock_changes, rows, value_indexes)),
     )
 
 

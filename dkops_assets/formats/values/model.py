@@ -62,3 +62,7 @@ class Map(list[tuple[Any, Any]]):
 
 class Misfit(Exception):
     """A value cannot be read as its column's type."""
+
+
+class ClockChange(Misfit):
+    """A local time could mean two instants, because its zone's clocks repeat it or skip it."""

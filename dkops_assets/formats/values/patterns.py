@@ -22,14 +22,15 @@ from dkops_assets.contracts.types.time_patterns import (
 )
 from dkops_assets.formats.values.model import Misfit
 from dkops_assets.formats.values.times import MONTHS, days_since_1970, read_year
-from dkops_assets.formats.values.zone_names import find_named_zone
-from dkops_assets.formats.values.zones import DAY, SECOND, find_zone, to_instant
+from dkops_assets.formats.values.zone_names import combine_zones, find_named_zone
+from dkops_assets.formats.values.zones import DAY, SECOND, find_zone, resolve_local_time, to_instant
 
 _Part = tuple[Token, str]
 
 _OFFSET_LETTERS = "XxZO"
 _ZONE_NAME_LETTERS = "Vzv"
 ZONE_LETTERS = _OFFSET_LETTERS + _ZONE_NAME_LETTERS
+_CLOCK_LETTERS = "HkKhmsSa"
 
 # What each letter gives: a field's name, and its lowest and highest value.
 FIELDS_BY_LETTER = {
@@ -76,19 +77,23 @@ class TimePattern:
     says_utc: bool
 
 
-def read_by_pattern(text: str, pattern: str, target: Type, zone: tzinfo) -> int:
+def read_by_pattern(
+    text: str, pattern: str, target: Type, zone: tzinfo, clock_changes: str | None = None
+) -> int:
     """Read a text by a pattern: as days since 1970 for a DATE, and else as microseconds.
 
         read_by_pattern("02.01.1970", "dd.MM.yyyy", DATE, UTC) == 1
 
     A DATE is the day as written, whatever zone follows. A field that the text lacks is that of
-    1970-01-01 00:00:00.
+    1970-01-01 00:00:00. A text with no time of day is the start of its day.
 
     Args:
         zone: The zone of a TIMESTAMP whose text names none.
+        clock_changes: The contract's choice for a local time that the clocks repeat or skip.
 
     Raises:
         Misfit: The text does not match, is no real time, or has a zone for a TIMESTAMP_NTZ.
+        ClockChange: The clocks repeat or skip the time, and `clock_changes` is None.
     """
     compiled = compile_pattern(pattern)
     match = compiled.expression.fullmatch(text)
@@ -104,7 +109,9 @@ def read_by_pattern(text: str, pattern: str, target: Type, zone: tzinfo) -> int:
         return day
     if target.kind == "TIMESTAMP":
         default_zone = UTC if compiled.says_utc else zone
-        return to_instant(local, written_zone or default_zone)
+        if not any(token.kind in _CLOCK_LETTERS for token, _ in parts):
+            return to_instant(local, written_zone or default_zone)
+        return resolve_local_time(local, written_zone or default_zone, clock_changes)
     if written_zone:
         raise Misfit
     return local
@@ -155,7 +162,7 @@ def read_zone(parts: list[_Part]) -> tzinfo | None:
     if offsets:
         return offsets.pop()
     if named_zones:
-        return named_zones[0]
+        return combine_zones(named_zones)
     return None
 
 

@@ -11,7 +11,6 @@ import base64
 import binascii
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import tzinfo
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -25,6 +24,7 @@ from dkops_assets.formats.json.decoding import InvalidJson, decode_json
 from dkops_assets.formats.values import numbers, times
 from dkops_assets.formats.values.model import (
     PADDING,
+    ClockChange,
     Convention,
     JsonNumber,
     Map,
@@ -86,7 +86,7 @@ class ValueReader:
         ValueReader(Source(), "UTC").read(" 12 ", LONG, is_json=False).value == 12
 
     Args:
-        source: The contract's source, for its `null_values` and options.
+        source: The contract's source, for its `null_values`, `clock_changes` and options.
         time_zone: The project's time zone.
         convention: What the file has shown of this column's decimal mark and date order.
         formats: The column's `format`.
@@ -103,6 +103,7 @@ class ValueReader:
         self.null_values = frozenset(source.null_values)
         self.patterns = {kind: choose_date_patterns(kind, formats, source) for kind in TIME_KINDS}
         self.project_zone = find_zone(time_zone)
+        self._clock_changes = source.clock_changes
         self._has_unions = bool(source.file_format and source.file_format.has_unions)
         self._text_zone_name = source.option("timeZone") or time_zone
         self._special_floats = {
@@ -126,7 +127,8 @@ class ValueReader:
             is_json: Whether the value stands in a JSON document.
 
         Raises:
-            Misfit: The value, or any part of it, does not fit.
+            Misfit: The value, or any part of it, does not fit. This is a ClockChange if it is a
+                local time that needs `source.clock_changes`.
         """
         # An Avro union comes as a struct with a field for each member type, of which one is set.
         if self._has_unions:
@@ -170,7 +172,7 @@ class ValueReader:
         if target.kind == "STRING":
             return self._read_string(value, target)
         if isinstance(value, Moment) and target.kind in TIME_KINDS:
-            return times.convert_moment(value, target, self.project_zone)
+            return times.convert_moment(value, target, self.project_zone, self._clock_changes)
         if target.kind == "BINARY" and not is_json:
             if isinstance(value, bytes):
                 return value
@@ -226,12 +228,16 @@ class ValueReader:
         """
         patterns = self.patterns[target.kind]
         for pattern in patterns:
-            with suppress(Misfit):
+            try:
                 if pattern in EPOCH_MICROS:  # no real pattern, but the unit of a count since 1970
                     return times.read_epoch(text, EPOCH_MICROS[pattern], target, self.project_zone)
-                return read_by_pattern(text, pattern, target, self.text_zone)
+                return read_by_pattern(text, pattern, target, self.text_zone, self._clock_changes)
+            except ClockChange:
+                raise  # the pattern fits, so a later one must not give the text another meaning
+            except Misfit:
+                continue
         order = None if patterns else self.convention.order
-        return times.read_time(text, target, order, self.text_zone)
+        return times.read_time(text, target, order, self.text_zone, self._clock_changes)
 
     def _read_structured(self, value: Any, target: Type, is_json: bool) -> TypedValue:
         """Convert a value to an ARRAY, a MAP, a STRUCT or a VARIANT. Raises Misfit.

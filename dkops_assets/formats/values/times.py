@@ -3,7 +3,8 @@
 A DATE is counted in days since 1970, and a time in microseconds since 1970, as Arrow counts them.
 A *local* time is such a count for what a wall clock shows, before any zone is applied. `order` is
 what a file has shown of its day and month: DAY_FIRST, MONTH_FIRST or UNKNOWN. Misfit is raised
-for a value that cannot be read as its column's type.
+for a value that cannot be read as its column's type. `clock_changes` is the contract's choice for a
+local time that the clocks repeat or skip. Without one, such a time raises ClockChange.
 """
 
 import re
@@ -12,7 +13,14 @@ from decimal import ROUND_HALF_UP, Decimal
 
 from dkops_assets.contracts.types.spark_types import Type
 from dkops_assets.formats.values.model import DAY_FIRST, MONTH_FIRST, UNKNOWN, Misfit, Moment
-from dkops_assets.formats.values.zones import DAY, SECOND, find_zone, to_instant, to_local
+from dkops_assets.formats.values.zones import (
+    DAY,
+    SECOND,
+    find_zone,
+    resolve_local_time,
+    to_instant,
+    to_local,
+)
 
 _MONTH_NAMES = (
     "january enero",
@@ -79,12 +87,15 @@ _ORDINAL_OF_1970 = date(1970, 1, 1).toordinal()
 _DAYS_IN_400_YEARS = 146_097
 
 
-def read_time(text: str, target: Type, order: str | None, zone: tzinfo) -> int:
+def read_time(
+    text: str, target: Type, order: str | None, zone: tzinfo, clock_changes: str | None = None
+) -> int:
     """Read a date, which a time may follow: as days since 1970 for a DATE, else as microseconds.
 
         read_time("25/03/2026 9:30", TIMESTAMP, DAY_FIRST, UTC)
 
-    A DATE is the day as written, whatever time and zone follow.
+    A DATE is the day as written, whatever time and zone follow. As a TIMESTAMP, a date alone is the
+    start of that day.
 
     Args:
         order: What the file has shown of day and month. With None, a date such as 25/03/2026 is
@@ -107,7 +118,9 @@ def read_time(text: str, target: Type, order: str | None, zone: tzinfo) -> int:
     if target.kind == "TIMESTAMP":
         if clock["zone"]:
             zone = find_zone(clock["zone"])
-        return to_instant(local, zone)
+        if not rest:
+            return to_instant(local, zone)
+        return resolve_local_time(local, zone, clock_changes)
     if clock["zone"]:
         raise Misfit  # a TIMESTAMP_NTZ would drop the zone
     return local
@@ -140,7 +153,9 @@ def read_epoch(text: str, unit: int, target: Type, zone: tzinfo) -> int:
     return microseconds
 
 
-def convert_moment(moment: Moment, target: Type, zone: tzinfo) -> int:
+def convert_moment(
+    moment: Moment, target: Type, zone: tzinfo, clock_changes: str | None = None
+) -> int:
     """Convert a typed file's DATE, TIMESTAMP or TIMESTAMP_NTZ to any of those three types.
 
     Args:
@@ -160,9 +175,11 @@ def convert_moment(moment: Moment, target: Type, zone: tzinfo) -> int:
         return local // DAY
     if abs(local) >= 2**63 - DAY:
         raise Misfit
-    if target.kind == "TIMESTAMP":
+    if target.kind == "TIMESTAMP_NTZ":
+        return local
+    if moment.kind == "DATE":
         return to_instant(local, zone)
-    return local
+    return resolve_local_time(local, zone, clock_changes)
 
 
 def detect_date_order(text: str) -> str | None:

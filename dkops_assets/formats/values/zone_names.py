@@ -5,6 +5,7 @@ Abbreviations that Spark gives to an unexpected region, such as IST (Iceland) an
 (Bougainville), are left out, so a value that has one is invalid. `patterns` is the caller.
 """
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta, tzinfo
 from functools import cache, lru_cache
 from zoneinfo import available_timezones
@@ -13,7 +14,7 @@ from dkops_assets.formats.values.model import Misfit
 from dkops_assets.formats.values.zones import find_zone
 
 # For each zone: how its English names start ("Eastern" of "Eastern Standard Time"), and its
-# abbreviations, of which the first is for standard time.
+# abbreviations: the first for standard time, and any others for summer time.
 _NAMES_BY_ZONE_ID = {
     "UTC": ("Coordinated Universal", "UTC"),
     "GMT": ("Greenwich Mean", "GMT"),
@@ -25,17 +26,17 @@ _NAMES_BY_ZONE_ID = {
     "America/Asuncion": ("Paraguay", "PYT PYST"),
     "America/Bogota": ("Colombia", "COT"),
     "America/Caracas": ("Venezuela", "VET"),
-    "America/Chicago": ("Central", "CST CDT CT"),
+    "America/Chicago": ("Central", "CST CDT"),
     "America/Denver": ("Mountain", "MST MDT"),
     "America/Guayaquil": ("Ecuador", "ECT"),
-    "America/Halifax": ("Atlantic", "AST ADT AT"),
-    "America/Juneau": ("Alaska", "AKST AKDT AKT"),
+    "America/Halifax": ("Atlantic", "AST ADT"),
+    "America/Juneau": ("Alaska", "AKST AKDT"),
     "America/La_Paz": ("Bolivia", "BOT"),
     "America/Lima": ("Peru", "PET"),
-    "America/Los_Angeles": ("Pacific", "PST PDT PT"),
+    "America/Los_Angeles": ("Pacific", "PST PDT"),
     "America/Manaus": ("Amazon", "AMT"),
     "America/Montevideo": ("Uruguay", "UYT UYST"),
-    "America/New_York": ("Eastern", "EST EDT ET"),
+    "America/New_York": ("Eastern", "EST EDT"),
     "America/Santiago": ("Chile", "CLT CLST"),
     "America/Sao_Paulo": ("Brasilia", "BRT BRST"),
     "America/St_Johns": ("Newfoundland", "NST NDT"),
@@ -66,36 +67,53 @@ _NAMES_BY_ZONE_ID = {
     "Atlantic/Canary": ("Western European", "WET WEST"),
     "Australia/Adelaide": ("Australian Central", ""),
     "Australia/Perth": ("Australian Western", "AWST"),
-    "Australia/Sydney": ("Australian Eastern", "AEST AEDT AET"),
+    "Australia/Sydney": ("Australian Eastern", "AEST AEDT"),
     "Europe/Bucharest": ("Eastern European", "EET EEST"),
     "Europe/Dublin": ("Irish", ""),
     "Europe/Istanbul": ("Turkey", "TRT"),
     "Europe/London": ("British", ""),
     "Europe/Moscow": ("Moscow", "MSK MSD"),
     "Europe/Paris": ("Central European", "CET CEST MEST"),
-    "Pacific/Auckland": ("New Zealand", "NZST NZDT NZT"),
+    "Pacific/Auckland": ("New Zealand", "NZST NZDT"),
     "Pacific/Guam": ("Chamorro", "ChST"),
-    "Pacific/Honolulu": ("Hawaii-Aleutian", "HST HAST"),
+    "Pacific/Honolulu": ("Hawaii-Aleutian", "HST"),
     "Pacific/Pago_Pago": ("Samoa", "SST"),
+}
+# The abbreviations that do not tell standard time from summer time.
+_ZONE_IDS_BY_SEASONLESS_NAME = {
+    "AET": "Australia/Sydney",
+    "AKT": "America/Juneau",
+    "AT": "America/Halifax",
+    "CT": "America/Chicago",
+    "ET": "America/New_York",
+    "HAST": "Pacific/Honolulu",  # which has no summer time
+    "NZT": "Pacific/Auckland",
+    "PT": "America/Los_Angeles",
 }
 
 
-class _StandardTime(tzinfo):
-    """The zone for a name that says "standard time", such as EST.
+class _SeasonalTime(tzinfo):
+    """The zone for a name that says "standard time" or "summer time", such as EST or EDT.
 
-    It follows the region's clocks all year. But in the hour that they show twice, when summer time
-    ends, the name settles which of the two is meant.
+    It follows the region's clocks all year. But in the hour that they repeat or skip, when summer
+    time ends or begins, the name settles which offset is meant.
     """
 
-    def __init__(self, region: tzinfo) -> None:
-        self._region = region
+    def __init__(self, region: tzinfo, is_summer: bool) -> None:
+        self.region = region
+        self.is_summer = is_summer
 
-    def utcoffset(self, local: datetime | None) -> timedelta:
-        """Return the region's offset at a local time. If it has two, the smaller is standard."""
+    def utcoffset(self, local: datetime | None) -> timedelta | None:
+        """Return the region's offset at a local time. If it has two, the larger is summer's."""
         assert local is not None
-        before_change = self._region.utcoffset(local.replace(fold=0)) or timedelta()
-        after_change = self._region.utcoffset(local.replace(fold=1)) or timedelta()
-        return min(before_change, after_change)
+        sides = [local.replace(fold=0), local.replace(fold=1)]  # before and after a change
+        summer_shifts = {self.region.dst(side) for side in sides}
+        if len(summer_shifts) == 1:
+            # If the clocks change here at all, the region has moved its standard time, as Moscow
+            # did in 2014. Both sides then have the same name, which settles nothing.
+            return self.region.utcoffset(local)
+        offsets = [self.region.utcoffset(side) or timedelta() for side in sides]
+        return max(offsets) if self.is_summer else min(offsets)
 
     def dst(self, local: datetime | None) -> None:
         """Return None, for "not known". `tzinfo` requires this method, but nothing here uses it."""
@@ -126,20 +144,36 @@ def find_named_zone(name: str, only_ids: bool) -> tzinfo:
     return find_zone(name.upper())
 
 
+def combine_zones(zones: Sequence[tzinfo]) -> tzinfo:
+    """Return the zone of a value that names one or more, as in `Europe/Madrid CET`.
+
+    The first gives the region. A later one may still say whether it is summer time.
+    """
+    first, *others = zones
+    seasons = [zone for zone in others if isinstance(zone, _SeasonalTime)]
+    if seasons and not isinstance(first, _SeasonalTime):
+        return _SeasonalTime(first, seasons[0].is_summer)
+    return first
+
+
 @cache
 def _index_zone_names() -> dict[str, tzinfo]:
     """Return the zone for every known English name and abbreviation, in lower case."""
-    zones = {}
+    zones = {
+        name.lower(): find_zone(zone_id) for name, zone_id in _ZONE_IDS_BY_SEASONLESS_NAME.items()
+    }
     for zone_id, (stem, abbreviation_list) in _NAMES_BY_ZONE_ID.items():
         region = find_zone(zone_id)
         abbreviations = abbreviation_list.split()
         standard_names = [f"{stem} Standard Time", *abbreviations[:1]]
-        other_names = [f"{stem} Time", f"{stem} Summer Time", f"{stem} Daylight Time"]
-        other_names += abbreviations[1:]
-        for name in other_names:
-            zones[name.lower()] = region
+        summer_names = [f"{stem} Summer Time", f"{stem} Daylight Time", *abbreviations[1:]]
+        zones[f"{stem} Time".lower()] = region
         for name in standard_names:
-            zones[name.lower()] = _StandardTime(region)
+            zones[name.lower()] = _SeasonalTime(region, is_summer=False)
+        for name in summer_names:
+            zones[name.lower()] = _SeasonalTime(region, is_summer=True)
+    # Ireland calls its summer time standard, and its winter time Greenwich Mean Time.
+    zones["irish standard time"] = zones["irish summer time"]
     return zones
 
 

@@ -2,6 +2,10 @@
 
 Both are counted in microseconds since 1970. An *instant* counts from midnight UTC, as a TIMESTAMP
 does. A *local* time counts what a zone's wall clocks show, as a TIMESTAMP_NTZ does.
+
+A local time that the clocks repeat or skip could mean two instants: one by the offset from before
+their change, and one by the offset from after it. `clock_changes` is the contract's choice between
+them: "earlier", "later", or None if it has made none.
 """
 
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
@@ -10,7 +14,7 @@ from functools import lru_cache
 import numpy as np
 
 from dkops_assets.contracts.types.time_zones import find_zone_by_id
-from dkops_assets.formats.values.model import Misfit
+from dkops_assets.formats.values.model import ClockChange, Misfit
 
 SECOND = 10**6
 DAY = 86_400 * SECOND
@@ -36,32 +40,62 @@ def find_zone(name: str) -> tzinfo:
 
 
 def to_instant(local: int, zone: tzinfo) -> int:
-    """Return the instant at which a zone's clocks show a local time.
+    """Return the instant at which a zone's clocks show a local time, without ever refusing one.
 
-    A time that the clocks repeat or skip gets the offset from before their change.
+    A time that the clocks repeat or skip gets the offset from before their change. That is right
+    for the start of a day: the first of two midnights, or the end of a skipped hour. A time of day
+    that a sender wrote needs `resolve_local_time`.
     """
-    offset = zone.utcoffset(_to_nearest_datetime(local))
-    assert offset is not None
-    return local - offset // _MICROSECOND
+    return local - _find_offset(_to_nearest_datetime(local), zone)
 
 
-def to_instants(local_times: np.ndarray, zone: tzinfo) -> np.ndarray:
-    """Return `to_instant` of each of an array's local times, asking the zone about each day once.
+def resolve_local_time(local: int, zone: tzinfo, clock_changes: str | None) -> int:
+    """Return the instant that a local time means.
 
-    Arrow's own `assume_timezone` would not do, as it knows no summer time after 2037.
+    Madrid repeats 02:30 on 2025-10-26: "earlier" is 00:30 UTC, and "later" is 01:30 UTC. It skips
+    02:30 on 2026-03-29, for which the two are also 00:30 and 01:30 UTC.
+
+    Raises:
+        ClockChange: The clocks repeat or skip the time, and `clock_changes` is None.
     """
     if isinstance(zone, timezone):  # a fixed offset
-        return np.asarray(local_times + to_instant(0, zone))
+        return local - zone.utcoffset(None) // _MICROSECOND
+    wall_time = _to_nearest_datetime(local)
+    before_change = local - _find_offset(wall_time, zone)
+    after_change = local - _find_offset(wall_time.replace(fold=1), zone)
+    if before_change == after_change:
+        return before_change
+    if clock_changes is None:
+        raise ClockChange
+    if clock_changes == "earlier":
+        return min(before_change, after_change)
+    return max(before_change, after_change)
+
+
+def to_instants(local_times: np.ndarray, zone: tzinfo) -> tuple[np.ndarray, np.ndarray]:
+    """Convert an array of local times, asking the zone about each day once.
+
+    Arrow's own `assume_timezone` would not do, as it knows no summer time after 2037.
+
+    Returns:
+        The instants, and a mask of the times that the clocks repeat or skip. The instants of those
+        mean nothing: the caller leaves them to the rules for single values.
+    """
+    is_doubtful = np.zeros(len(local_times), bool)
+    if isinstance(zone, timezone):  # a fixed offset
+        return np.asarray(local_times + to_instant(0, zone)), is_doubtful
     days, day_of_row = np.unique(local_times // DAY, return_inverse=True)
-    shifts = [_find_shifts_of_day(day, zone) for day in days.tolist()]
-    shift_at_start, shift_at_end = np.array(shifts, np.int64).reshape(-1, 2).T
-    instants: np.ndarray = local_times + shift_at_start[day_of_row]
+    offsets = [_find_offsets_of_day(day, zone) for day in days.tolist()]
+    offset_at_start, offset_at_end = np.array(offsets, np.int64).reshape(-1, 2).T
+    instants: np.ndarray = local_times - offset_at_start[day_of_row]
     # On a day when the clocks change, each time is converted by itself.
-    is_on_change_day = (shift_at_start != shift_at_end)[day_of_row]
-    instants[is_on_change_day] = [
-        to_instant(local, zone) for local in local_times[is_on_change_day].tolist()
-    ]
-    return instants
+    is_on_change_day = (offset_at_start != offset_at_end)[day_of_row]
+    for row in np.flatnonzero(is_on_change_day).tolist():
+        try:
+            instants[row] = resolve_local_time(int(local_times[row]), zone, clock_changes=None)
+        except ClockChange:
+            is_doubtful[row] = True
+    return instants, is_doubtful
 
 
 def to_local(instant: int, zone: tzinfo) -> int:
@@ -73,11 +107,26 @@ def to_local(instant: int, zone: tzinfo) -> int:
 
 
 @lru_cache(maxsize=2**16)
-def _find_shifts_of_day(day: int, zone: tzinfo) -> tuple[int, int]:
-    """Return what to add to a local time to get its instant: at a day's start, and at its end."""
-    start = day * DAY
-    end = start + DAY - 1
-    return to_instant(start, zone) - start, to_instant(end, zone) - end
+def _find_offsets_of_day(day: int, zone: tzinfo) -> tuple[int, int]:
+    """Return a zone's offset at the start of a local day, and at its end.
+
+    The start is taken before any change of the clocks, and the end after it. So the two also differ
+    if the first or last hour of the day is repeated or skipped.
+    """
+    start = _to_nearest_datetime(day * DAY)
+    end = _to_nearest_datetime((day + 1) * DAY - 1).replace(fold=1)
+    return _find_offset(start, zone), _find_offset(end, zone)
+
+
+def _find_offset(wall_time: datetime, zone: tzinfo) -> int:
+    """Return a zone's offset from UTC at a local time, in microseconds.
+
+    If the clocks repeat or skip the time, its `fold` chooses: 0 gives the offset from before their
+    change, and 1 the offset from after it.
+    """
+    offset = zone.utcoffset(wall_time)
+    assert offset is not None
+    return offset // _MICROSECOND
 
 
 def _to_nearest_datetime(microseconds: int) -> datetime:
