@@ -19,6 +19,8 @@ from dkops_assets.contracts.types.spark_types import (
 )
 from dkops_assets.engine.sql import any_of, json_object, json_of, null_of, quote_literal
 
+_DAY_IN_MICROSECONDS = 86_400 * 10**6
+
 
 class Incompatible(Exception):
     """No value of the one type may fill the other."""
@@ -32,11 +34,14 @@ class Cast:
         value: The converted value.
         misfit: True where the value does not fit the new type. None if every value does.
         undeclared: JSON of the STRUCT fields that the new type lacks. None if it lacks none.
+        applies_zone: Whether a local time becomes an instant, at any depth. It then does not fit
+            if the clocks repeat or skip it.
     """
 
     value: str
     misfit: str | None = None
     undeclared: str | None = None
+    applies_zone: bool = False
 
 
 def is_stored_alike(one: Type, other: Type) -> bool:
@@ -126,6 +131,9 @@ class Caster:
             if not target.size:
                 return Cast(expression)
             return Cast(expression, misfit=f"length({expression}) > {target.size[0]}")
+        if source.kind == "TIMESTAMP_NTZ" and target.kind == "TIMESTAMP":
+            misfit = _build_clock_change_sql(expression)
+            return Cast(f"CAST({expression} AS TIMESTAMP)", misfit, applies_zone=True)
         if source.kind in TIME_KINDS and target.kind in TIME_KINDS:
             return Cast(f"CAST({expression} AS {target.sql})")
         if source.is_number and target.is_number:
@@ -178,6 +186,7 @@ class Caster:
             f"CASE WHEN {expression} IS NOT NULL THEN named_struct({fields}) END",
             misfit=any_of(cast.misfit for cast in casts.values()),
             undeclared=json_object(undeclared),
+            applies_zone=any(cast.applies_zone for cast in casts.values()),
         )
 
     def _cast_elements(self, array: str, source: Type, target: Type, depth: int) -> Cast:
@@ -193,7 +202,8 @@ class Caster:
             # A JSON array with an entry for each element, such as [{"extra":1},null].
             texts = f"array_join(transform({array}, {item} -> {element.undeclared}), ',', 'null')"
             undeclared = f"CASE WHEN {has_any} THEN concat('[', {texts}, ']') END"
-        return Cast(f"transform({array}, {item} -> {element.value})", misfit, undeclared)
+        value = f"transform({array}, {item} -> {element.value})"
+        return Cast(value, misfit, undeclared, element.applies_zone)
 
     def _cast_map(self, expression: str, source: Type, target: Type, depth: int) -> Cast:
         """Cast a MAP's keys and values. A map does not fit if its keys collide or become null."""
@@ -209,13 +219,32 @@ class Caster:
         # A trial cast of a placeholder shows whether the keys pass through unchanged.
         keeps_keys = self.cast("key", source_key, target_key).value == "key"
         if keeps_keys:
-            return Cast(rebuilt, misfit, values.undeclared)
+            return Cast(rebuilt, misfit, values.undeclared, values.applies_zone)
         loses_keys = f"size(array_distinct(array_compact({keys.value}))) < size({expression})"
         return Cast(
             f"CASE WHEN NOT {loses_keys} THEN {rebuilt} END",
             any_of([misfit, loses_keys]),
             values.undeclared,
+            values.applies_zone or keys.applies_zone,
         )
+
+
+def _build_clock_change_sql(local: str) -> str:
+    """Return SQL that is true for a TIMESTAMP_NTZ that the session's clocks repeat or skip.
+
+    Spark's cast would guess which instant such a time means. A skipped midnight is let through: no
+    clock showed it, so it stands for a date, and the cast gives the start of that day.
+    """
+    instant = f"CAST({local} AS TIMESTAMP)"
+    midnight = f"CAST(CAST({local} AS DATE) AS TIMESTAMP_NTZ)"
+    is_skipped = f"CAST({instant} AS TIMESTAMP_NTZ) != {local} AND {local} != {midnight}"
+    # Of a repeated time, Spark takes the first instant. The next day's offset gives the second.
+    next_day = f"CAST({local} + INTERVAL 24 HOURS AS TIMESTAMP)"
+    second = f"timestamp_micros(unix_micros({next_day}) - {_DAY_IN_MICROSECONDS})"
+    is_repeated = f"{second} != {instant} AND CAST({second} AS TIMESTAMP_NTZ) = {local}"
+    # In UTC, Spark's optimizer drops all of this. The years keep the sums above from overflowing.
+    may_change = f"current_timezone() != 'UTC' AND year({local}) BETWEEN 1 AND 9999"
+    return f"CASE WHEN {may_change} THEN ({is_skipped}) OR ({is_repeated}) ELSE false END"
 
 
 def _count_whole_digits(decimal: Type) -> int:

@@ -47,6 +47,10 @@ if TYPE_CHECKING:
 StoredTypes = dict[str, Type] | None
 REQUIRED = "is null, but is required"
 MEND_ADVICE = "Mend the data, or change the contract."
+_CLOCK_CHANGE = (
+    "a local time that the clocks repeat or skip: declare it as TIMESTAMP_NTZ, "
+    "or cast it to TIMESTAMP yourself"
+)
 # How similar two names must be, from 0 to 1, for one to count as a misspelling of the other.
 _MISSPELLING_SIMILARITY = 0.8
 
@@ -126,7 +130,12 @@ class Fit:
         self.helpers.append(f"coalesce({cast.misfit}, false) AS {misfit_column}")
         self.helpers.append(f"CAST({quote_name(source_name)} AS STRING) AS {text_column}")
         sample = None if is_hidden else text_column
-        rule = Rule(SCHEMA, name, f"does not fit {target}", action, misfit_column, sample)
+        complaint = f"does not fit {target}"
+        if cast.applies_zone and target.is_nested:
+            complaint += f", or has {_CLOCK_CHANGE}"
+        elif cast.applies_zone:
+            complaint = f"is {_CLOCK_CHANGE}"
+        rule = Rule(SCHEMA, name, complaint, action, misfit_column, sample)
         self.rules.setdefault(name, []).append(rule)
         return misfit_column
 
