@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from dkops_assets.contracts.types.spark_types import Type
+from dkops_assets.formats.csv.padding import Padding
 
 FILE_INDEX = "__file"  # the file's position in its delivery
 # The record's position in its file, from 0. The bits from MEMBER_SHIFT up hold the position of
@@ -78,6 +79,7 @@ class StagedMember:
         rescued: How many break none, and have something in `_rescued_data`.
         fields: What it has under each name.
         likely_dot: False for a kind of file that usually has decimal commas.
+        padding: Which spaces beside a CSV file's separators were left out of the cells.
         marks: The decimal marks that its values prove.
         orders: The orders of day and month that its values prove.
         orders_used: The orders by which some column was then read.
@@ -90,6 +92,7 @@ class StagedMember:
     rescued: int = 0
     fields: dict[str, FieldSummary] = field(default_factory=dict)
     likely_dot: bool = True
+    padding: Padding = Padding.NONE
     marks: frozenset[str] = frozenset()
     orders: frozenset[str] = frozenset()
     orders_used: frozenset[str] = frozenset()
