@@ -50,6 +50,7 @@ _OPTIONS_OF_ACCESS = (
     "recursive",
     "failon",
 )
+_POSITION_OF = "the position of "  # starts the name of a setting, which a column's name ends
 _LOSSY_KINDS = ("DATE", "FLOAT")  # a wider type would have kept more of the file's value
 
 
@@ -127,6 +128,7 @@ def build_reload_advice(view: TableView[Ledger], ingest: Ingest, ledger: Ledger)
         "on_invalid": has_rejects or earlier_settings.get("on_invalid") == fingerprint("rescue"),
         "timezone": any("TIMESTAMP" in column.type.upper() for column in before.values()),
     }
+    earlier_settings = _follow_positions(view, earlier_settings)
     keys = sorted(settings.keys() | earlier_settings.keys())
     edits = [
         key
@@ -151,6 +153,24 @@ def build_reload_advice(view: TableView[Ledger], ingest: Ingest, ledger: Ledger)
         f"An edit holds only for later deliveries: {format_list(edits, 10)}. "
         f"Earlier ones stay as they were read. {advice}"
     )
+
+
+def _follow_positions(view: TableView[Ledger], settings: dict[str, str]) -> dict[str, str]:
+    """Return an earlier run's settings, with each position under its column's name of today.
+
+    To rename or drop a column of a fixed-width file changes no other value, and so is no edit of
+    reading. To give a new column a position is one, since a backfill goes by names.
+    """
+    followed = {}
+    for key, value in settings.items():
+        if not key.startswith(_POSITION_OF):
+            followed[key] = value
+            continue
+        earlier_name = key.removeprefix(_POSITION_OF).lower()
+        for column in view.entity.table.columns:
+            if earlier_name in (column.name.lower(), (column.renamed_from or "").lower()):
+                followed[f"{_POSITION_OF}{column.name}"] = value
+    return followed
 
 
 def _describe_column_edits(
@@ -221,6 +241,8 @@ def _fingerprint_settings(view: TableView[Ledger], ingest: Ingest) -> dict[str, 
     for key, value in source.options.items():
         if not key.lower().startswith(_OPTIONS_OF_ACCESS):
             settings[f"source.options.{key.lower()}"] = value
+    for column in view.entity.table.columns:
+        settings[f"{_POSITION_OF}{column.name}"] = column.position
     for check in view.entity.table.row_checks:
         if check.on_failure == "quarantine":
             settings[f"the check {check.name}"] = check.condition

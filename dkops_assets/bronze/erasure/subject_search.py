@@ -1,4 +1,4 @@
-"""Tells whether one record, kept as JSON text, is an erased subject's.
+"""Tells whether one record, kept as text, is an erased subject's.
 
 An *erased subject* is a person whose data `dkops erase` has removed. A *marked* column is one that
 identifies such people, such as `customer_id`. `text_records` and `staged_rows` call this module.
@@ -6,9 +6,12 @@ identifies such people, such as `customer_id`. `text_records` and `staged_rows` 
 The identifier is found and read as loading would. A record does not say which decimal mark or date
 order its file had. Unless the contract does, every reading counts, so that no spelling of the
 subject stays behind.
+
+The text is JSON, except for a line of a fixed-width file that could not be cut into cells.
 """
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from functools import lru_cache
@@ -22,6 +25,7 @@ from dkops_assets.contracts.models.table import Column, TableKeys
 from dkops_assets.contracts.names import extract_signs, simplify_name
 from dkops_assets.contracts.types.spark_types import STRING, Type
 from dkops_assets.formats.columns.name_matches import match_names, pair_fields
+from dkops_assets.formats.fixed_width.layout import UNDECLARED_TEXT, cut_cell
 from dkops_assets.formats.json.leniency import Leniency, is_lenient
 from dkops_assets.formats.values.model import (
     COMMA,
@@ -44,6 +48,9 @@ from dkops_assets.validation.erasure_list import ErasureList
 _DECODER = json.JSONDecoder(
     parse_float=JsonNumber, parse_int=JsonNumber, parse_constant=str, strict=False
 )
+# Quarantine writes a byte that is not UTF-8 as four characters, such as `\xf1`.
+_ESCAPED_BYTE = re.compile(r"\\x[89a-f][0-9a-f]")
+_USUAL_TAB_SIZE = 8
 
 
 class SubjectSearch:
@@ -75,6 +82,8 @@ class SubjectSearch:
         self._names = [self._column.name, *self._column.other_names]
         # The column's names without case or punctuation. Callers skip texts that have no such key.
         self.loose_names = set(map(simplify_name, self._names))
+        if self._column.position:
+            self.loose_names.add(simplify_name(UNDECLARED_TEXT))
         self._leniency = Leniency(source) if is_lenient(source) else None
         self._find_key = lru_cache(maxsize=1024)(self._match_key)
         conventions = [
@@ -88,7 +97,10 @@ class SubjectSearch:
 
     def is_in_record(self, text: str) -> bool:
         """Tell whether a whole record names an erased subject."""
-        return self.is_in_fields(self._parse_object(text))
+        fields = self._parse_object(text)
+        if not fields:
+            return self._is_in_line(text)
+        return self.is_in_fields(fields)
 
     def is_in_rescued(self, text: str) -> bool:
         """Tell whether `_rescued_data`, which is a part of a record, names an erased subject."""
@@ -111,7 +123,24 @@ class SubjectSearch:
             is_whole: False if these are only some of the record's fields.
         """
         key = self._find_key(tuple(sorted(fields)), is_whole)
-        return key is not None and self._holds_erased(fields[key], self._kind, self._marked.path)
+        if key is not None:
+            return self._holds_erased(fields[key], self._kind, self._marked.path)
+        # A fixed-width line may have been read before the column was declared.
+        undeclared = fields.get(UNDECLARED_TEXT)
+        return isinstance(undeclared, str) and self._is_in_line(undeclared)
+
+    def _is_in_line(self, line: str) -> bool:
+        """Tell whether a line of a fixed-width file has an erased subject at the column's position.
+
+        A tab or a bad byte leaves the position in doubt, so each likely reading counts.
+        """
+        position = self._column.position
+        if not position:
+            return False
+        readings = {line, _ESCAPED_BYTE.sub("\ufffd", line)}
+        readings |= {reading.expandtabs(_USUAL_TAB_SIZE) for reading in readings}
+        cells = {cut_cell(reading, position) for reading in readings} - {""}
+        return any(self._holds_erased(cell, self._kind, self._marked.path) for cell in cells)
 
     def _match_key(self, keys: tuple[str, ...], is_whole: bool) -> str | None:
         """Return which of a record's keys would fill the marked column, if any."""

@@ -14,6 +14,7 @@ from dkops_assets.contracts.types.time_patterns import find_pattern_mistakes
 from dkops_assets.errors import did_you_mean
 
 MAX_COLUMNS = 2000
+_MAX_POSITION = 16 * 2**20  # No record may have more characters.
 # The microseconds in one unit of each `format` that counts from 1970.
 EPOCH_MICROS = {
     "epoch_seconds": 10**6,
@@ -265,7 +266,7 @@ class TableKeys(Model):
                     yield f'{key}: "{name}" is not a column.{did_you_mean(name, declared_names)}'
 
     def _find_column_mistakes(self, column: Column) -> Iterator[str]:
-        """Yield the mistakes in one column's `format`, `subject` and `renamed_from`."""
+        """Yield the mistakes in one column's `format`, `position`, `subject` and `renamed_from`."""
         field = f"columns.{column.name}"
         for pattern in column.format:
             if pattern in EPOCH_MICROS:
@@ -276,6 +277,13 @@ class TableKeys(Model):
             elif _may_hold_times(column.data_type):
                 for pattern_mistake in find_pattern_mistakes(pattern):
                     yield f"{field}.format: {pattern_mistake}"
+        if column.position:
+            first, last = column.position
+            if not 1 <= first <= last <= _MAX_POSITION:
+                yield (
+                    f"{field}.position: [{first}, {last}] is no place on a line. Give the first "
+                    "and the last character, counted from 1, as in [6, 15]."
+                )
         for subject, path in column.subject_paths.items():
             mistake = find_subject_mistake(column.data_type, subject, path)
             if mistake:

@@ -15,6 +15,7 @@ from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.settings import Settings
 from dkops_assets.errors import did_you_mean
 from dkops_assets.graph.checks.expressions import find_expression_mistakes
+from dkops_assets.graph.checks.positions import find_position_mistakes
 from dkops_assets.graph.checks.promotions import find_promotion_mistakes, find_promotion_warnings
 from dkops_assets.graph.flows.python_recipe import python_recipe_parts
 from dkops_assets.graph.model import Entity, FlowKind, Key
@@ -59,9 +60,11 @@ class Ingest(FlowKind):
         return self.is_read_by_spark(settings) and not self.contract.is_snapshot
 
     def report_mistakes(self, loader: Loader, entity: Entity, entities: dict[Key, Entity]) -> None:
-        """Report the mistakes in the load's `filter` and `source.columns_from_path`."""
+        """Report the mistakes in the load's `filter`, `source.columns_from_path` and positions."""
         loader.report_all(entity.file, self._find_filter_mistakes(entity), entity.name)
         loader.report_all(entity.file, self._find_path_column_mistakes(entity), entity.name)
+        position_mistakes = find_position_mistakes(entity.table, self.contract)
+        loader.report_all(entity.table_file, position_mistakes, entity.name)
 
     def find_warnings(self, entity: Entity) -> Iterator[str]:
         yield from self.contract.source.warnings()
