@@ -5,6 +5,7 @@ Loading any contract imports this module, so it must not load Arrow or any reade
 
 from dkops_assets.formats.definitions.avro import AvroFormat
 from dkops_assets.formats.definitions.csv import CsvFormat
+from dkops_assets.formats.definitions.fixed_width import FixedWidthFormat
 from dkops_assets.formats.definitions.json import JsonFormat
 from dkops_assets.formats.definitions.parquet import ParquetFormat
 from dkops_assets.formats.definitions.workbooks import OdsFormat, XlsFormat, XlsxFormat
@@ -15,6 +16,7 @@ from dkops_assets.formats.file_format import BinaryFormat, FileFormat, TextForma
 _ALL_FORMATS = (
     JsonFormat(),
     CsvFormat(),
+    FixedWidthFormat(),
     XlsxFormat(),
     XlsFormat(),
     OdsFormat(),
@@ -58,11 +60,14 @@ def find_format_to_diff(suffix: str) -> FileFormat | None:
 def list_titles() -> list[str]:
     """Return the formats' names for a message, text formats first.
 
-    The workbook formats are left out, since messages call them all "a workbook".
+    The workbook formats are left out, since messages call them all "a workbook". So is fixed-width
+    text, which cannot be read without a contract.
     """
     text_titles = []
     binary_titles = []
     for file_format in FORMATS.values():
+        if isinstance(file_format, FixedWidthFormat):
+            continue
         if isinstance(file_format, TextFormat):
             text_titles.append(file_format.title)
         elif not isinstance(file_format, XlsxFormat):
