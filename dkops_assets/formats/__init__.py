@@ -7,7 +7,8 @@ readers behind those classes are in `csv/`, `json/`, `workbooks/` and `binary/`.
 For a run, `staging.Stager.stage_file` is the way in. It takes a `plan.ReadingPlan`, and then:
 
 1. `content/` copies the file, unpacks it, and decodes its text.
-2. The format's class splits it into batches of `records.Records`.
+2. The format's class splits it into batches of `records.Records`. `totals/` keeps a row of
+   totals or a trailer out of them, and checks its figures.
 3. `columns.survey` notes what the whole file decides: which field fills which column, the decimal
    mark and the order of day and month.
 4. `columns.conversion` types each batch by the rules in `values/`, and marks what does not fit.

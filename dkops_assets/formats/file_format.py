@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, ClassVar
 
@@ -34,7 +35,8 @@ class FileFormat(ABC):
         suffixes: The endings of such files' names, without the dot. A name never decides how a
             feed's file is read, but a skipped file with such a name is worth a warning.
         diff_suffixes: The endings by which `dkops diff` takes a file for this format.
-        source_keys: The keys of `source` that only some formats take, and this one does.
+        source_keys: The keys of `source` that only some formats take, and this one does. A
+            `TextFormat` gets trailers by listing "trailer" here.
         options: The reader options that only some formats honour, and this one does.
         locating_key: The key of `source` that says where in a file the records are, if any.
         has_only_text: Every value is text, so a number cannot be told from a code.
@@ -43,6 +45,7 @@ class FileFormat(ABC):
         has_unions: One column may hold values of several types, as in Avro.
         has_fixed_fields: All records of one file have the same fields.
         may_be_empty: A file of no bytes has no records, and is not invalid.
+        may_end_with_totals: People write such files as reports, so the last row may hold totals.
         is_held_whole: Reading takes many times the file's size in memory.
         auto_loader_options: The default options with which Databricks' Auto Loader reads the
             format. None if Auto Loader is not to read it.
@@ -63,6 +66,7 @@ class FileFormat(ABC):
     has_unions: ClassVar[bool] = False
     has_fixed_fields: ClassVar[bool] = True
     may_be_empty: ClassVar[bool] = True
+    may_end_with_totals: ClassVar[bool] = False
     is_held_whole: ClassVar[bool] = False
     auto_loader_options: ClassVar[Mapping[str, str] | None] = None
 
@@ -133,6 +137,13 @@ class TextFormat(FileFormat):
         self, content: IO[bytes], plan: ReadingPlan, scratch: Path, notes: list[str]
     ) -> Iterator[Records]:
         """Decode a file and yield its records. Raise UnreadableFile if it is of another kind."""
+        with self.decode(content, plan, scratch) as text:
+            yield from self.read_decoded(text, plan, notes)
+
+    def decode(
+        self, content: IO[bytes], plan: ReadingPlan, scratch: Path
+    ) -> AbstractContextManager[Text]:
+        """Open a file as text, for a `with` block. Raise UnreadableFile if it is no text."""
         from dkops_assets.formats.content.encoding import open_as_text
         from dkops_assets.formats.content.file_kinds import detect_binary_kind, wrong_kind_error
         from dkops_assets.formats.content.streams import read_head
@@ -140,11 +151,16 @@ class TextFormat(FileFormat):
         other_kind = detect_binary_kind(read_head(content))
         if other_kind:
             raise wrong_kind_error(other_kind, self.title)
-        with open_as_text(content, plan.source.option("encoding", "charset"), scratch) as text:
-            other_kind = self.describe_other_kind(text.head(2**16))
-            if other_kind:
-                raise wrong_kind_error(other_kind, self.title)
-            yield from self.read_text(text, plan, notes)
+        return open_as_text(content, plan.source.option("encoding", "charset"), scratch)
+
+    def read_decoded(self, text: Text, plan: ReadingPlan, notes: list[str]) -> Iterator[Records]:
+        """Yield a decoded file's records. Raise UnreadableFile if the text is of another kind."""
+        from dkops_assets.formats.content.file_kinds import wrong_kind_error
+
+        other_kind = self.describe_other_kind(text.head(2**16))
+        if other_kind:
+            raise wrong_kind_error(other_kind, self.title)
+        yield from self.read_text(text, plan, notes)
 
     def describe_other_kind(self, head: bytes) -> str | None:
         """Return what a text is, such as "an HTML page", if it is plainly not of this format.

@@ -5,7 +5,7 @@ yields `Records`, and `staging` takes them from there.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
@@ -50,6 +50,17 @@ class Field:
         """
         return Field(self.array.take(rows), self.kind)
 
+    def without_last(self) -> "Field":
+        """Return a field with all but the last record's value."""
+        return Field(self.array[:-1], self.kind)
+
+    def get_value(self, row: int) -> Any:
+        """Return one record's value as a Python object, or None if it is null."""
+        if not self.is_json and pa.types.is_string(self.array.type):
+            return self.array[row].as_py()
+        values, indexes = self.distinct(np.array([row]))
+        return values[indexes[0]]
+
     def has_value(self) -> np.ndarray:
         """Tell for each record whether its value is not null."""
         return as_mask(self.array.is_valid())
@@ -87,6 +98,19 @@ class Field:
         return None
 
 
+@dataclass(frozen=True)
+class ShortRow:
+    """A row with fewer cells than the header. It may be invalid as a record, yet hold totals.
+
+    Attributes:
+        cells: The cells that the row has.
+        warning: The reader's warning about short rows, if it is about this row alone.
+    """
+
+    cells: list[str]
+    warning: str | None = None
+
+
 @dataclass
 class Records:
     """A batch of one file's records. A row is a record's position in the batch.
@@ -100,6 +124,7 @@ class Records:
         lines: The line on which each record starts, if a person would look for it by its line.
         likely_dot: False for a kind of file that usually has decimal commas.
         carried: Further columns, which are staged as they are.
+        short_last_row: The batch's last row, if it is short.
     """
 
     numbers: np.ndarray
@@ -109,9 +134,23 @@ class Records:
     lines: np.ndarray | None = None
     likely_dot: bool = True
     carried: dict[str, pa.Array] = field(default_factory=dict)
+    short_last_row: ShortRow | None = None
 
     def __len__(self) -> int:
         return len(self.numbers)
+
+    def without_last(self) -> "Records":
+        """Return a batch with all but the last record."""
+        last_row = len(self) - 1
+        return replace(
+            self,
+            numbers=self.numbers[:-1],
+            fields={name: values.without_last() for name, values in self.fields.items()},
+            errors={row: error for row, error in self.errors.items() if row != last_row},
+            lines=None if self.lines is None else self.lines[:-1],
+            carried={name: column[:-1] for name, column in self.carried.items()},
+            short_last_row=None,
+        )
 
 
 def build_unreadable_records(first_number: int, texts: list[str], error: str) -> Records:

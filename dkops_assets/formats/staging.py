@@ -4,7 +4,7 @@ Bronze calls `Stager` on this machine, or on Spark's executors. A member is one 
 archive. A file that is no archive is its own only member.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -19,6 +19,7 @@ from dkops_assets.formats.columns.path_values import capture_path_values, parse_
 from dkops_assets.formats.columns.survey import Decisions, Survey
 from dkops_assets.formats.content.archives import Contents, open_unpacked
 from dkops_assets.formats.content.streams import measure_size, private_copy
+from dkops_assets.formats.file_format import TextFormat
 from dkops_assets.formats.limits import UnreadableFile, list_names
 from dkops_assets.formats.output import RowFile, StagedOutput
 from dkops_assets.formats.plan import ReadingPlan
@@ -27,6 +28,8 @@ from dkops_assets.formats.pulls.reader import read_pull
 from dkops_assets.formats.records import Records, build_unreadable_records
 from dkops_assets.formats.registry import FORMATS
 from dkops_assets.formats.staged import FAULTS, StagedFile, StagedMember
+from dkops_assets.formats.totals.totals_row import ReadBatches, TotalsFilter
+from dkops_assets.formats.totals.trailer import TrailerCheck, cut_trailer
 from dkops_assets.graph.technical_columns import RESCUED
 
 _PATH_MISMATCH = (
@@ -155,10 +158,29 @@ class Stager:
     def _stage_member(self, origin: _Origin, content: IO[bytes], notes: list[str]) -> StagedMember:
         """Read one member in the source's format and stage its records, adding to `notes`."""
         file_format = FORMATS[self._plan.source.format]
+        plan = self._plan
+        if plan.source.trailer is not None and isinstance(file_format, TextFormat):
+            with file_format.decode(content, plan, self._output.folder) as text:
+                figures = cut_trailer(text, plan)
+                read_rows = partial(file_format.read_decoded, text, plan)
+                return self._stage_rows(origin, read_rows, notes, figures)
         if not measure_size(content) and file_format.may_be_empty:
             return StagedMember(origin.member_position)
-        read_batches = partial(file_format.read, content, self._plan, self._output.folder, notes)
-        return self._stage_records(origin, read_batches, self._start_survey(origin))
+        read_rows = partial(file_format.read, content, plan, self._output.folder)
+        return self._stage_rows(origin, read_rows, notes, trailer_figures={})
+
+    def _stage_rows(
+        self,
+        origin: _Origin,
+        read_rows: ReadBatches,
+        notes: list[str],
+        trailer_figures: Mapping[str, str],
+    ) -> StagedMember:
+        """Stage the rows that a format's reader gives, except a last row of totals."""
+        if FORMATS[self._plan.source.format].may_end_with_totals:
+            read_rows = TotalsFilter(read_rows, self._plan).read
+        survey = self._start_survey(origin)
+        return self._stage_records(origin, partial(read_rows, notes), survey, trailer_figures)
 
     def _stage_unreadable(self, origin: _Origin, error: str) -> StagedMember:
         """Stage one invalid record in place of a file or member. Its text is the file's name."""
@@ -176,7 +198,11 @@ class Stager:
         return Survey(self._plan, captured, parse_folder_values(origin.file_name))
 
     def _stage_records(
-        self, origin: _Origin, read_batches: Callable[[], Iterable[Records]], survey: Survey
+        self,
+        origin: _Origin,
+        read_batches: Callable[[], Iterable[Records]],
+        survey: Survey,
+        trailer_figures: Mapping[str, str] | None = None,
     ) -> StagedMember:
         """Type and write the records of one member, and return what they have shown.
 
@@ -188,12 +214,20 @@ class Stager:
             origin: The file and the member.
             read_batches: A function that starts a pass over the records.
             survey: An empty survey, which gathers what the records show.
+            trailer_figures: What the member's trailer states, if it has one.
+
+        Raises:
+            UnreadableFile: The records cannot be trusted, or do not agree with the trailer.
         """
         with self._output.attempt() as rows:
-            result = self._write_pass(_add_to_survey(read_batches(), survey), survey, origin, rows)
+            trailer = TrailerCheck(trailer_figures or {}, self._plan)
+            batches = _add_to_survey(read_batches(), survey)
+            result = self._write_pass(batches, survey, trailer, origin, rows)
             if any(survey.decide(names) != used for names, used in result.decisions_used):
                 rows.discard()
-                result = self._write_pass(read_batches(), survey, origin, rows)
+                trailer = TrailerCheck(trailer_figures or {}, self._plan)
+                result = self._write_pass(read_batches(), survey, trailer, origin, rows)
+            trailer.verify()
         member = survey.summarise()
         member.position = origin.member_position
         member.faulty = result.faulty
@@ -201,12 +235,18 @@ class Stager:
         return member
 
     def _write_pass(
-        self, batches: Iterable[Records], survey: Survey, origin: _Origin, rows: RowFile
+        self,
+        batches: Iterable[Records],
+        survey: Survey,
+        trailer: TrailerCheck,
+        origin: _Origin,
+        rows: RowFile,
     ) -> _PassResult:
         """Type a member's batches on several threads, and add them to `rows` in their order.
 
         The result counts the faulty and the rescued records. It also lists the survey's decisions
-        that were used, so that the caller can tell whether a second pass is needed.
+        that were used, so that the caller can tell whether a second pass is needed. Each batch is
+        also added to `trailer`.
         """
         result = _PassResult()
 
@@ -217,6 +257,7 @@ class Stager:
                 decisions = survey.decide(fields)
                 if (set(fields), decisions) not in result.decisions_used:
                     result.decisions_used.append((set(fields), decisions))
+                trailer.add(batch, fields, decisions)
                 yield partial(
                     self._converter.convert,
                     batch,

@@ -197,12 +197,17 @@ class _BlockReader:
             name: Field(self._apply_cell_options(cells))
             for name, cells in zip(self._layout.names, columns, strict=True)
         }
+        lines = positions + self._first_line
+        short_last_row = None
+        if len(lines):
+            short_last_row = self._builder.find_short_row(int(lines[-1]))
         return Records(
             numbers=np.arange(self._record_count, self._record_count + len(positions)),
             fields=fields,
             errors=errors,
             read_texts=texts.take,
-            lines=positions + self._first_line,
+            lines=lines,
+            short_last_row=short_last_row,
             # A file that is separated by semicolons usually has decimal commas.
             likely_dot=self._layout.dialect.separator != ";",
         )

@@ -11,6 +11,7 @@ from dkops_assets.formats.content.encoding import NOT_UTF8, Text, escape_bad_byt
 from dkops_assets.formats.content.lines import decode_line, read_line_blocks
 from dkops_assets.formats.csv.layout import CsvLayout
 from dkops_assets.formats.csv.splitting import Row, Splitter
+from dkops_assets.formats.records import ShortRow
 
 HEADER_PADDING = '\ufeff" \t'  # Files that were joined bring their byte order marks along.
 
@@ -61,16 +62,15 @@ class RecordBuilder:
         # In a single column, a value that equals the name cannot be told from a repeated header.
         self.header_words = set(self._header) if self._width > 1 else set()
         self.column_order: list[int] | None = None
+        self._latest_short_cells: list[str] = []
+        self._latest_short_line = 0
 
     @property
     def notes(self) -> list[str]:
         """The warnings about the rows so far. They are complete after the file's last row."""
         notes = []
         if self._short_rows:
-            notes.append(
-                f"{self._short_rows:,} row(s), the first on line {self._first_short_line:,}, "
-                "have fewer cells than the header. The missing cells are null."
-            )
+            notes.append(self._describe_short_rows())
         if self.splitter.doubtful_count:
             notes.append(
                 f"{self.splitter.doubtful_count:,} record(s), "
@@ -81,6 +81,20 @@ class RecordBuilder:
         if self._repeated_headers:
             notes.append(describe_repeated_headers(self._repeated_headers))
         return notes
+
+    def find_short_row(self, line: int) -> ShortRow | None:
+        """Return the latest row with fewer cells than the header, if it starts on this line."""
+        if line != self._latest_short_line or self.column_order:
+            return None
+        if self._short_rows == 1 and self._first_short_line == line:
+            return ShortRow(self._latest_short_cells, self._describe_short_rows())
+        return ShortRow(self._latest_short_cells)
+
+    def _describe_short_rows(self) -> str:
+        return (
+            f"{self._short_rows:,} row(s), the first on line {self._first_short_line:,}, "
+            "have fewer cells than the header. The missing cells are null."
+        )
 
     def read_all(self, text: Text) -> Iterator[CsvRecord]:
         """Yield every record of a file, without Arrow's help."""
@@ -150,6 +164,8 @@ class RecordBuilder:
                 return f"the row has more cells than the header: {counts}"
             del cells[width:]
             return None
+        self._latest_short_cells = list(cells)
+        self._latest_short_line = line
         if len(cells) == 1 and width > 2:
             return f"the line has no separator, like a footer: {counts}"
         # A short last line is no sign of damage in a file that has had short rows before.

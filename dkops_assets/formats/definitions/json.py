@@ -27,7 +27,7 @@ class JsonFormat(TextFormat):
     title = "JSON"
     suffixes = ("json", "jsonl", "ndjson")
     diff_suffixes = suffixes
-    source_keys = ("records", "null_values")
+    source_keys = ("records", "null_values", "trailer")
     options = ("encoding", "charset", "lineSep", "multiLine")
     locating_key = "records"
     has_json_types = True

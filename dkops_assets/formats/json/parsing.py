@@ -58,6 +58,13 @@ class JsonObjects:
         return [self._parsed[row] for row in wanted]
 
     @cached_property
+    def without_last(self) -> "JsonObjects":
+        """All but the last record. A batch's fields share them, so each is parsed only once."""
+        objects = JsonObjects(self.texts[:-1])
+        objects._parsed = self._parsed
+        return objects
+
+    @cached_property
     def rows_by_key(self) -> dict[str, list[int]]:
         """The rows that have each key. With this index, a key that few records have is cheap."""
         rows_by_key = defaultdict(list)
@@ -95,6 +102,11 @@ class JsonField(Field):
 
     def __len__(self) -> int:
         return len(self._objects.texts)
+
+    def without_last(self) -> "JsonField":
+        """Return a field with all but the last record's value."""
+        array = None if self.array is None else self.array[:-1]
+        return JsonField(self._key, self._objects.without_last, array, self._is_also_nested)
 
     def has_value(self) -> np.ndarray:
         """Tell for each record whether it has the key with a value other than null."""
