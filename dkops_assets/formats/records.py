@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from dkops_assets.contracts.types.spark_types import STRING, Type
 from dkops_assets.formats.arrays import as_mask
+from dkops_assets.formats.csv.padding import Padding
 from dkops_assets.formats.values.model import Map, Moment, Struct
 
 BULK_ROWS = 100  # For fewer rows, calling Arrow costs more than it saves.
@@ -123,6 +124,7 @@ class Records:
             Where it is missing or gives null, quarantine shows the record's fields as JSON.
         lines: The line on which each record starts, if a person would look for it by its line.
         likely_dot: False for a kind of file that usually has decimal commas.
+        padding: Which spaces beside a CSV file's separators were left out of the cells.
         carried: Further columns, which are staged as they are.
         short_last_row: The batch's last row, if it is short.
     """
@@ -133,6 +135,7 @@ class Records:
     read_texts: Callable[[np.ndarray], pa.Array] | None = None
     lines: np.ndarray | None = None
     likely_dot: bool = True
+    padding: Padding = Padding.NONE
     carried: dict[str, pa.Array] = field(default_factory=dict)
     short_last_row: ShortRow | None = None
 

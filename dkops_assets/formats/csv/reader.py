@@ -210,6 +210,7 @@ class _BlockReader:
             short_last_row=short_last_row,
             # A file that is separated by semicolons usually has decimal commas.
             likely_dot=self._layout.dialect.separator != ";",
+            padding=self._builder.splitter.widest_padding,
         )
 
     def _merge_columns(

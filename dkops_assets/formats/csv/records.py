@@ -122,7 +122,7 @@ class RecordBuilder:
             error = NOT_UTF8
         if not error:
             is_blank = not "".join(cells).strip()
-            if is_blank or self._follow_repeated_header(cells):
+            if is_blank or self._follow_repeated_header(cells, text):
                 return None
             if len(cells) != self._width:
                 error = self._fit_to_header(cells, text, row.line)
@@ -132,8 +132,8 @@ class RecordBuilder:
             cells = [cells[position] for position in self.column_order]
         return CsvRecord(cells, text)
 
-    def _follow_repeated_header(self, cells: list[str]) -> bool:
-        """Tell whether a row is the header again, and if so, adopt its order of the columns."""
+    def _follow_repeated_header(self, cells: list[str], text: str) -> bool:
+        """Tell whether a row is the header again, and if so, adopt its order and its padding."""
         if normalise_header_cell(cells[0]) not in self.header_words:
             return False
         words = [normalise_header_cell(cell) for cell in cells[: len(self._header)]]
@@ -143,6 +143,10 @@ class RecordBuilder:
             self.column_order = [words.index(word) for word in self._header]
         else:
             return False
+        has_other_padding = self.splitter.follow_header(text)
+        if has_other_padding and not self.column_order:
+            # Arrow splits by the first header. Setting any order keeps the later rows from it.
+            self.column_order = list(range(self._width))
         self._repeated_headers += 1
         return True
 
