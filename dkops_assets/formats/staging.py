@@ -15,12 +15,17 @@ import pyarrow.compute as pc
 
 from dkops_assets.background import results_in_order
 from dkops_assets.formats.columns.conversion import Converter
+from dkops_assets.formats.columns.member_columns import (
+    MemberFields,
+    list_staged_fields,
+    require_one_table,
+)
 from dkops_assets.formats.columns.path_values import capture_path_values, parse_folder_values
 from dkops_assets.formats.columns.survey import Decisions, Survey
 from dkops_assets.formats.content.archives import Contents, open_unpacked
 from dkops_assets.formats.content.streams import measure_size, private_copy
 from dkops_assets.formats.file_format import TextFormat
-from dkops_assets.formats.limits import UnreadableFile, list_names
+from dkops_assets.formats.limits import UnreadableFile, UnrecognisedColumns, list_names
 from dkops_assets.formats.output import RowFile, StagedOutput
 from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.formats.pulls.layout import PullLayout
@@ -104,7 +109,10 @@ class Stager:
                 # None means that the path does not match the pattern in `source.columns_from_path`.
                 if capture_path_values(name, self._plan.source) is None:
                     raise UnreadableFile(_PATH_MISMATCH)
-                with open_unpacked(copy, self._output.folder) as contents:
+                with (
+                    open_unpacked(copy, self._output.folder, self._plan.source.members) as contents,
+                    self._output.all_or_nothing(),
+                ):
                     return self._stage_members(origin, contents, digest)
             except UnreadableFile as error:
                 stand_in = self._stage_unreadable(origin, str(error))
@@ -134,8 +142,13 @@ class Stager:
 
         Such a member is staged as one invalid record, and the first such error becomes the file's
         `error`. `digest` is the hash of the file's bytes, which is only passed on.
+
+        Raises:
+            UnreadableFile: The members have different columns, so they are not one table.
         """
+        source = self._plan.source
         members = []
+        fields = []
         errors = []
         notes = []
         if contents.skipped:
@@ -149,9 +162,19 @@ class Stager:
             except UnreadableFile as error:
                 errors.append(f"{prefix}{error}")
                 members.append(self._stage_unreadable(origin, errors[-1]))
+                is_unrecognised = isinstance(error, UnrecognisedColumns)
+                fields.append(MemberFields(member_name, 0, {}, is_unrecognised))
             else:
+                fields.append(list_staged_fields(member_name, members[-1], source.has_fixed_fields))
                 # A member that was read twice has given each note twice.
                 notes += [f"{prefix}{note}" for note in dict.fromkeys(member_notes)]
+        require_one_table(
+            fields,
+            self._plan.expected,
+            has_fixed_fields=source.has_fixed_fields,
+            are_chosen=bool(source.members),
+            hides_names=self._plan.hides_records,
+        )
         first_error = errors[0] if errors else None
         return StagedFile(digest, tuple(members), tuple(notes), first_error)
 
