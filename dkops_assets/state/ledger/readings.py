@@ -54,7 +54,8 @@ class ColumnReading(NamedTuple):
     """The keys of a declared column that decide its values.
 
     Attributes:
-        convention: `source.decimal` for a number, and `source.date_order` for a date.
+        convention: `source.decimal` for a number, and `source.date_order` for a date. For a
+            type with a TIMESTAMP, any `source.clock_changes` follows, as in "dmy later".
     """
 
     type: str
