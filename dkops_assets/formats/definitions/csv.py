@@ -20,7 +20,7 @@ class CsvFormat(TextFormat):
     title = "CSV"
     suffixes = ("csv", "tsv", "psv", "txt", "dat")
     diff_suffixes = ("csv", "tsv", "txt")
-    source_keys = ("null_values",)
+    source_keys = ("null_values", "trailer")
     options = (
         "sep",
         "delimiter",
@@ -39,6 +39,7 @@ class CsvFormat(TextFormat):
         "multiLine",
     )
     has_only_text = True
+    may_end_with_totals = True
     auto_loader_options: ClassVar[Mapping[str, str]] = {
         "header": "true",
         "escape": '"',
