@@ -75,3 +75,14 @@ def test_a_delta_source_follows_the_key(shop):
     shop.bronze("f", SPEC, "delta", LATER, load_type="full")
     shop.run()
     assert shop.rows("bronze_f", "at") == [(SECOND_INSTANT,)]
+
+
+@pytest.mark.long
+def test_a_rescued_time_is_filled_in_once_the_key_is_set(shop):
+    shop.bronze("f", SPEC, "csv", on_invalid="rescue")
+    shop.land("f/1.csv", CONTENT)
+    shop.run()
+    assert shop.rows("bronze_f", "at _rescued_data") == [(None, f'{{"at":"{REPEATED}"}}')]
+    shop.bronze("f", SPEC, "csv", LATER, on_invalid="rescue")
+    shop.run()
+    assert shop.rows("bronze_f", "at _rescued_data") == [(SECOND_INSTANT, None)]
