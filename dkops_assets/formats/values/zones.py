@@ -8,7 +8,7 @@ their change, and one by the offset from after it. `clock_changes` is the contra
 them: "earlier", "later", or None if it has made none.
 """
 
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
 
 import numpy as np
@@ -96,6 +96,12 @@ def to_instants(local_times: np.ndarray, zone: tzinfo) -> tuple[np.ndarray, np.n
         except ClockChange:
             is_doubtful[row] = True
     return instants, is_doubtful
+
+
+def is_midnight_repeated(day: date, zone: tzinfo) -> bool:
+    """Tell whether a zone's clocks show the start of a day twice, as Havana's do once a year."""
+    midnight = datetime(day.year, day.month, day.day)
+    return _find_offset(midnight, zone) > _find_offset(midnight.replace(fold=1), zone)
 
 
 def to_local(instant: int, zone: tzinfo) -> int:
