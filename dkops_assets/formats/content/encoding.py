@@ -1,8 +1,8 @@
 """Gives a text file as UTF-8, whatever it was saved in. Text formats read through `open_as_text`.
 
-A byte order mark or the `encoding` option names the encoding, and well-formed UTF-8 needs no name.
-For any other file, `encoding_guess` chooses. The whole file must then fit the encoding, or is
-refused. A wide encoding is UTF-16 or UTF-32.
+A byte order mark, the `encoding` option or an XML declaration names the encoding, in that order.
+Well-formed UTF-8 needs no name. For any other file, `encoding_guess` chooses. The whole file must
+then fit the encoding, or is refused. A wide encoding is UTF-16 or UTF-32.
 """
 
 import codecs
@@ -41,6 +41,8 @@ _BYTE_ORDER_MARKS = (
 )
 # Python's "surrogateescape" decodes each byte that is not UTF-8 to a character in this range.
 _BAD_BYTE = re.compile("[\udc80-\udcff]")
+# Group 1 is the name in <?xml version="1.0" encoding="ISO-8859-1"?>.
+_XML_ENCODING = re.compile(rb"""\s*<\?xml\s[^>]*?encoding\s*=\s*["']([\w.:-]{1,40})["']""")
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,11 @@ def open_as_text(content: IO[bytes], charset: str | None, directory: Path | None
     elif encoding is None:
         encoding = guess_encoding(content, is_wide)
     elif encoding != "utf-8" and is_utf8 and not is_ascii:
+        if not charset:
+            raise UnreadableFile(
+                "the file is UTF-8, but its XML declaration names another encoding. "
+                'Set "encoding" to "utf-8" in source.options, or mend the declaration'
+            )
         raise UnreadableFile(
             f"the file is UTF-8, not {charset}. "
             'Remove "encoding" from source.options, or convert the file'
@@ -135,13 +142,14 @@ def open_as_text(content: IO[bytes], charset: str | None, directory: Path | None
 def _find_declared_encoding(head: bytes, charset: str | None) -> tuple[int, str | None]:
     """Return the length of a file's byte order mark, and the encoding that is declared for it.
 
-    The mark wins over the contract's option. The encoding is None if there is neither.
+    The mark wins over the contract's option, and that over an XML declaration. The encoding is None
+    if there is none of these.
     """
     for mark, encoding in _BYTE_ORDER_MARKS:
         if head.startswith(mark):
             return len(mark), encoding
     if not charset:
-        return 0, None
+        return 0, _find_xml_encoding(head)
     codec = find_codec(charset)
     if codec not in ("utf-16", "utf-32"):
         return 0, codec
@@ -149,6 +157,27 @@ def _find_declared_encoding(head: bytes, charset: str | None) -> tuple[int, str 
     if head.startswith(b"\0"):
         return 0, f"{codec}-be"
     return 0, f"{codec}-le"
+
+
+def _find_xml_encoding(head: bytes) -> str | None:
+    """Return the encoding that a file's XML declaration names, or None if it names none.
+
+    Raises:
+        UnreadableFile: The encoding is unknown.
+    """
+    declaration = _XML_ENCODING.match(head)
+    if not declaration:
+        return None
+    name = declaration[1].decode()
+    codec = find_codec(name)
+    if not codec:
+        raise UnreadableFile(f'the file declares the unknown encoding "{name}". {NAME_THE_ENCODING}')
+    # The declaration was just read as ASCII, so it cannot be in such an encoding as UTF-16. .NET
+    # declares that one for any document that it has built in memory.
+    if "<?xml".encode(codec) != b"<?xml":
+        return None
+    # Windows programs declare ISO-8859-1 and write "€", where that has only control characters.
+    return "cp1252" if codec == "iso8859-1" else codec
 
 
 def _cut_padding(content: IO[bytes]) -> None:

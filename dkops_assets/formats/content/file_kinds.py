@@ -12,6 +12,7 @@ AVRO_MAGIC = b"Obj\x01"
 PARQUET_MAGIC = b"PAR1"
 WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # xlsx and ods are zip archives; then xls
 JSON_KIND = "JSON"
+HTML_KIND = "an HTML page"
 
 # The first pattern that matches gives the kind.
 _BINARY_KINDS = {
@@ -43,7 +44,7 @@ def detect_binary_kind(head: bytes) -> str | None:
 def detect_text_kind(head: bytes) -> str | None:
     """Return the kind of a UTF-8 text that starts as HTML, XML or JSON, and None for any other."""
     if re.match(rb"\s*<(!doctype|html|head|body|table|meta)\b", head, re.IGNORECASE):
-        return "an HTML page"
+        return HTML_KIND
     # An XML declaration, or a tag directly followed by another, as in <rows><row>.
     if re.match(rb"\s*<(\?xml|\w+>\s*<)", head):
         return "an XML document"
