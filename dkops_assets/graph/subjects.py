@@ -16,7 +16,7 @@ from itertools import chain
 
 from sqlglot import exp
 
-from dkops_assets.contracts.models.subjects import find_field_type
+from dkops_assets.contracts.models.subjects import find_field_type, find_spelling
 from dkops_assets.contracts.names import extract_signs, simplify_name
 from dkops_assets.contracts.types.spark_types import Type
 from dkops_assets.graph.model import Entity, Graph, Key
@@ -197,7 +197,7 @@ def find_subject_columns(graph: Graph) -> SubjectColumns:
             break
         roots |= new_roots
 
-    tidyings = _share_tidyings(copy_graph, marks)
+    tidyings = _share_tidyings(copy_graph, graph, marks)
     by_table: dict[Key, list[SubjectColumn]] = defaultdict(list)
     for mark in marks:
         declared = graph.known[mark.key].table.column(mark.column)
@@ -370,17 +370,25 @@ def _find_unmarked_sources(
     return [source for source in sources if subject_counts[source.mark.field] == 1]
 
 
-def _share_tidyings(copy_graph: _CopyGraph, marks: set[_Mark]) -> dict[_Mark, tuple[Tidying, ...]]:
+def _share_tidyings(
+    copy_graph: _CopyGraph, graph: Graph, marks: set[_Mark]
+) -> dict[_Mark, tuple[Tidying, ...]]:
     """Return for each mark the tidyings of all copies that link it to others, up or down.
 
     If a Silver column is `lower(email)` of a Bronze one, both get "lower". Erasing "Ann" then also
     finds "ANN" in Bronze, from which the Silver row could otherwise come back.
+
+    Reading a CSV file counts as "trim", since the spaces beside its separators may or may not have
+    been stored: earlier releases kept them. Erasing "C-1" so also finds " C-1".
     """
     links: list[tuple[_Mark, _Source]] = []
     for mark in marks:
         links += [(mark, source) for source in copy_graph.list_sources(mark)]
 
     tidyings: dict[_Mark, frozenset[Tidying]] = defaultdict(frozenset)
+    for mark in marks:
+        if _is_text_from_csv(graph.known[mark.key], mark):
+            tidyings[mark] = frozenset({"trim"})
     is_settled = False
     while not is_settled:  # until both ends of every link have the same tidyings
         is_settled = True
@@ -391,6 +399,14 @@ def _share_tidyings(copy_graph: _CopyGraph, marks: set[_Mark]) -> dict[_Mark, tu
                 tidyings.update(dict.fromkeys(ends, shared))
                 is_settled = False
     return {mark: tuple(sorted(tidyings[mark])) for mark in marks}
+
+
+def _is_text_from_csv(entity: Entity, mark: _Mark) -> bool:
+    """Tell whether a marked field is a whole cell of a CSV file, and is stored as text."""
+    if not entity.ingestion or entity.ingestion.source.format != "csv" or mark.path:
+        return False
+    column = entity.table.column(mark.column)
+    return column is None or find_spelling(column.data_type) == "text"
 
 
 def _find_receiving_column(entity: Entity, name: str) -> str:

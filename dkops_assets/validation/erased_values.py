@@ -60,12 +60,14 @@ class ErasedValues:
         assert spelling
         encoded = values.dictionary_encode()  # so that each distinct value is hashed only once
         texts = encoded.dictionary.cast(pa.string())
-        if spelling == "text" and (self._tidyings or self._cast_patterns):
+        if spelling == "text" and self._needs_tidying(texts):
             verdicts = [self.has_text(text) for text in texts.to_pylist()]
         elif spelling == "number" and kind.kind not in INTEGER_BITS:
             verdicts = [self.has_number(Decimal(text), kind) for text in texts.to_pylist()]
+        elif spelling == "text":
+            verdicts = self._find_unchanged(texts, spelling, self._tidied_hashes)
         else:
-            verdicts = self._find_unchanged(texts, spelling)
+            verdicts = self._find_unchanged(texts, spelling, self._hashes[spelling])
         is_erased = pa.array(verdicts, pa.bool_()).take(encoded.indices).fill_null(False)
         return np.array(is_erased, bool)
 
@@ -99,13 +101,21 @@ class ErasedValues:
         """Tell whether a date, given like "2026-03-01", is erased."""
         return self._is_listed("date", iso_text)
 
-    def _find_unchanged(self, texts: pa.Array, spelling: Spelling) -> list[bool]:
-        """Tell for each text whether it is listed just as it stands.
+    def _needs_tidying(self, texts: pa.Array) -> bool:
+        """Tell whether the column's tidyings may change any of these texts.
+
+        Every text from a CSV file counts as trimmed, and few have anything to trim.
+        """
+        if self._tidyings == ["trim"] and not self._cast_patterns:
+            return not pc.ascii_trim(texts, " ").equals(texts)
+        return bool(self._tidyings or self._cast_patterns)
+
+    def _find_unchanged(self, texts: pa.Array, spelling: Spelling, hashes: set[str]) -> list[bool]:
+        """Tell for each text whether it has one of these hashes just as it stands.
 
         This is the usual case, so Arrow salts and encodes all the texts at once.
         """
         salted = pc.binary_join_element_wise(self._salts[spelling], texts, "").cast(pa.binary())
-        hashes = self._hashes[spelling]
         return [sha256(text).hexdigest()[:HASH_LENGTH] in hashes for text in salted.to_pylist()]
 
     def _is_listed(self, spelling: Spelling, text: str) -> bool:
