@@ -9,6 +9,7 @@ This module needs Arrow, so its callers import it only once a file is due.
 """
 
 from collections import Counter
+from collections.abc import Collection
 from contextlib import closing
 from dataclasses import replace
 
@@ -23,6 +24,7 @@ from dkops_assets.bronze.landing.overwrites import (
 from dkops_assets.bronze.landing.skipped_files import MAX_LISTED_NAMES
 from dkops_assets.bronze.ledger.foreign_rows import refuse_foreign_rows
 from dkops_assets.bronze.ledger.numbering import DeliveryNumbering
+from dkops_assets.bronze.ledger.padded_rows import refuse_stale_padding
 from dkops_assets.bronze.ledger.stored_deliveries import count_rows_by_delivery
 from dkops_assets.bronze.staging.files import StagedBatch, refuse_unreadable_files, stage_files
 from dkops_assets.bronze.staging.provenance import DeliveredFile, Provenance
@@ -86,6 +88,11 @@ def load_batch(
         # The next file's columns are compared with those of the last delivery that gave rows,
         # which this write may take out of the table.
         note_last_with_rows(view.table, change.ledger)
+    replaced = set()
+    # Without `on_change`, an overwritten file must still have its records, as they were stored.
+    if contract.is_snapshot or contract.source.on_change:
+        replaced = {record.id for _, record in change.ledger.with_fate("replaced")}
+    refuse_stale_padding(view, batch.staged, change.ledger, replaced)
 
     try:
         refuse_foreign_rows(view, listing, _names_loaded_by_another_tool(replaced_by_name))
@@ -105,7 +112,11 @@ def load_batch(
 
 
 def reload_batch(
-    view: TableView[Ledger], contract: IngestionContract, listing: Listing, files: list[FileInfo]
+    view: TableView[Ledger],
+    contract: IngestionContract,
+    listing: Listing,
+    files: list[FileInfo],
+    reloading: Collection[FileInfo] | None,
 ) -> Plan[Ledger]:
     """Stage loaded files again, and plan the commit that replaces their newest deliveries' rows.
 
@@ -113,16 +124,21 @@ def reload_batch(
         listing: The listing of Landing that the files come from.
         files: Files that each have a delivery in the table. One that changes while it is read is
             left out.
+        reloading: The files of all the batches of this reload. None if it is only rehearsed.
 
     Raises:
         DataError: If the batch is refused.
     """
     batch = yield from stage_files(view, contract, listing, files)
-    return (yield from reload_staged_batch(view, contract, listing, batch))
+    return (yield from reload_staged_batch(view, contract, listing, batch, reloading))
 
 
 def reload_staged_batch(
-    view: TableView[Ledger], contract: IngestionContract, listing: Listing, batch: StagedBatch
+    view: TableView[Ledger],
+    contract: IngestionContract,
+    listing: Listing,
+    batch: StagedBatch,
+    reloading: Collection[FileInfo] | None = (),
 ) -> Plan[Ledger]:
     """Plan the commit that replaces the rows of each staged file's newest delivery.
 
@@ -131,6 +147,8 @@ def reload_staged_batch(
     Args:
         listing: The listing of Landing that the files come from.
         batch: Staged files that each have a delivery in the table.
+        reloading: The files that the same reload reads in other batches. None if the reload is
+            only rehearsed, so that it does not matter which rows would stay beside the new ones.
 
     Raises:
         DataError: If the batch is refused. The table then keeps the rows that it had.
@@ -147,6 +165,9 @@ def reload_staged_batch(
         new_entries.append(_amend_delivery(change.ledger, file, old_entry, result.digest))
     oldest_load = min(entry.load for entry in old_entries)
     change.withdraw(select_delivery_rows(old_entries), oldest_load, replaced=True)
+    if reloading is not None:
+        replaced = {entry.id for entry in old_entries}
+        refuse_stale_padding(view, batch.staged, change.ledger, replaced, reloading)
 
     try:
         planned = yield from _judge_batch(view, contract, listing, batch, new_entries, change)
@@ -190,7 +211,7 @@ def rehearse_reload(
         write whose `write` is None.
     """
     trial_view = replace(view, _cursor=ledger, unfinished=None)
-    with closing(reload_batch(trial_view, contract, listing, files)) as plan:
+    with closing(reload_batch(trial_view, contract, listing, files, reloading=None)) as plan:
         return first_write(plan)
 
 

@@ -239,5 +239,5 @@ def _reload_files(view: TableView[Ledger], ingest: Ingest, glob: str) -> Plan[Le
     files = yield from choose_files_to_reload(view, ingest.contract, listing, ledger, glob)
     view = yield PlannedWrite(None, ledger)
     for batch in split_into_batches(files):
-        view = yield from reload_batch(view, ingest.contract, listing, batch)
+        view = yield from reload_batch(view, ingest.contract, listing, batch, reloading=files)
     return view

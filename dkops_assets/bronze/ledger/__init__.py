@@ -13,6 +13,7 @@ During a load:
 - `numbering` gives each delivery its number.
 - `file_readings` sums up what each file showed, and `rowless_deliveries` what an empty one means.
 - `foreign_rows` guards the rows that another tool loaded.
+- `padded_rows` guards the rows that were stored with the spaces beside their separators.
 
 `inventory` lists the deliveries for `dkops files`.
 """

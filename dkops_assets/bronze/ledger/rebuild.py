@@ -244,7 +244,7 @@ def _learn_digests(
     Raises StateError for a file that differs from its rows, although it is older than its load.
     """
     # Imported here, because an idle run needs none of it.
-    from dkops_assets.bronze.ledger.verification import verify_files
+    from dkops_assets.bronze.ledger.verification import verify_by_any_reading
 
     files_to_compare = []
     foreign_names = []
@@ -258,7 +258,7 @@ def _learn_digests(
             foreign_names.append(file.name)
 
     for batch in split_into_batches(files_to_compare):
-        ledger.files.update(verify_files(view, ingest.contract, listing, ledger, batch))
+        ledger.files.update(verify_by_any_reading(view, ingest.contract, listing, ledger, batch))
     differing = [file for file in files_to_compare if ledger.files[file.name].digest is None]
     _refuse_unexplained_differences(view, listing, ledger, differing)
     if foreign_names:

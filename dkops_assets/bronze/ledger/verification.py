@@ -12,6 +12,7 @@ from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.types.spark_types import Type, quote_name
 from dkops_assets.engine.sql import row_json
 from dkops_assets.errors import StateError
+from dkops_assets.formats.csv.padding import find_allowed_padding
 from dkops_assets.graph.technical_columns import FILE_ID, technical_columns
 from dkops_assets.state.ledger.model import Entry, Ledger, select_delivery_rows
 from dkops_assets.state.view import TableView
@@ -19,6 +20,28 @@ from dkops_assets.storage.files import FileInfo
 from dkops_assets.tables.files.arrow_rows import to_spark_frame
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.tables.write import Write
+
+
+def verify_by_any_reading(
+    view: TableView[Ledger],
+    contract: IngestionContract,
+    listing: Listing,
+    ledger: Ledger,
+    files: list[FileInfo],
+) -> dict[str, Entry]:
+    """Do as `verify_files`, and also accept a CSV file that was stored with its padding.
+
+    Padding is the spaces beside a file's separators, which earlier releases kept in the values.
+    Such a file has not changed, and must not be taken for a new delivery.
+    """
+    entries = verify_files(view, contract, listing, ledger, files)
+    differing = [file for file in files if file.name not in entries]
+    source = contract.source
+    if not differing or source.format != "csv" or not find_allowed_padding(source):
+        return entries
+    options = source.options | {"ignoreLeadingWhiteSpace": "false"}
+    keeping = contract.model_copy(update={"source": source.model_copy(update={"options": options})})
+    return entries | verify_files(view, keeping, listing, ledger, differing)
 
 
 def verify_files(

@@ -84,6 +84,7 @@ class Survey:
         # `likely_dot` is false for a kind of file that usually has decimal commas: CSV with ";".
         if not batch.likely_dot:
             self._member.likely_dot = False
+        self._member.padding = max(self._member.padding, batch.padding)
 
         fields = self.name_fields(batch)
         is_first = not self._file_fields and not self._path_fields

@@ -88,6 +88,8 @@ class Readings:
         settings: As of then too, a fingerprint of each key that says how files are read.
         last_with_rows: The load and the number of the newest deliveries that have rows, noted
             before a write that may replace them.
+        free_of_padding: The spaces beside CSV separators that no stored value has kept, as the
+            number of a `formats.csv.padding.Padding`. 0 if not known.
     """
 
     files: tuple[FileReading, ...] = ()
@@ -97,6 +99,7 @@ class Readings:
     columns: dict[str, ColumnReading] | None = None
     settings: dict[str, str] = field(default_factory=dict)
     last_with_rows: tuple[tuple[int, int], ...] = ()
+    free_of_padding: int = 0
 
     def of_delivery(self, number: int) -> tuple[FileReading, ...]:
         """Return the reading of each member of a delivery, or nothing if it is not known."""
