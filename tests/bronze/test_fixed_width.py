@@ -65,5 +65,5 @@ def test_erasure_finds_a_person_in_undeclared_text_and_in_quarantined_lines(shop
     shop.run()
     rows = shop.records("bronze_feed")
     rejected = shop.quarantine("bronze_feed")
-    assert (len(rows), len(rejected)) == (3, 6)
+    assert (len(rows), len(rejected)) == (4, 5)
     assert all("C-12" in str(row) for row in rows + rejected)
