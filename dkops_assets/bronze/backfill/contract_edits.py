@@ -67,6 +67,9 @@ def declared_columns(view: TableView[Ledger], ingest: Ingest) -> dict[str, Colum
             convention = source.decimal
         elif column.data_type.kind in TIME_KINDS:
             convention = source.date_order
+        if source.clock_changes and column.data_type.contains("TIMESTAMP"):
+            # So that setting the key fills in the times that were rescued for the lack of it.
+            convention = f"{convention or ''} {source.clock_changes}".lstrip()
         described[column.name] = ColumnReading(
             column.type,
             column.other_names,
