@@ -37,6 +37,7 @@ class FixedWidthFormat(TextFormat):
         "recordLength",
     )
     has_only_text = True
+    may_end_with_totals = True
 
     def find_mistakes(self, source: Source) -> Iterator[str]:
         """Yield a message for each wrong option. `graph.checks.positions` checks the columns."""

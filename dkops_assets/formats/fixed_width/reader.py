@@ -15,7 +15,7 @@ from dkops_assets.formats.fixed_width.layout import PADDING, UNDECLARED_TEXT, La
 from dkops_assets.formats.fixed_width.lines import Lines, read_lines
 from dkops_assets.formats.limits import UnreadableFile
 from dkops_assets.formats.plan import ReadingPlan
-from dkops_assets.formats.records import Field, Records
+from dkops_assets.formats.records import Field, Records, ShortRow
 
 
 def read_fixed_width(text: Text, plan: ReadingPlan, notes: list[str]) -> Iterator[Records]:
@@ -86,6 +86,11 @@ def _build_batch(
     undeclared = layout.extract_undeclared_text(valid_texts)
     if undeclared is not None:
         fields[UNDECLARED_TEXT] = Field(keep_where(undeclared, pc.not_equal(undeclared, "")))
+    short_last_row = None
+    # A last line that seems cut short is invalid as a record, but may be a row of totals.
+    if is_invalid[-1] and lines.numbers[-1] == lines.unended_line:
+        last_cells = layout.cut_lines(lines.texts[-1:]).values()
+        short_last_row = ShortRow([cells[0].as_py() for cells in last_cells])
     return Records(
         numbers=np.arange(first_record, first_record + len(lines)),
         fields=fields,
@@ -94,4 +99,5 @@ def _build_batch(
         # after the positions were edited.
         read_texts=invalid_texts.take,
         lines=lines.numbers,
+        short_last_row=short_last_row,
     )
