@@ -98,10 +98,18 @@ def to_instants(local_times: np.ndarray, zone: tzinfo) -> tuple[np.ndarray, np.n
     return instants, is_doubtful
 
 
-def is_midnight_repeated(day: date, zone: tzinfo) -> bool:
-    """Tell whether a zone's clocks show the start of a day twice, as Havana's do once a year."""
+@lru_cache(maxsize=2**16)
+def count_midnights(day: date, zone: tzinfo) -> int:
+    """Return how often a zone's clocks show 00:00 on a day.
+
+    That is 1, except where they change at midnight: Santiago has a day with 0, and Havana with 2.
+    """
     midnight = datetime(day.year, day.month, day.day)
-    return _find_offset(midnight, zone) > _find_offset(midnight.replace(fold=1), zone)
+    before_change = _find_offset(midnight, zone)
+    after_change = _find_offset(midnight.replace(fold=1), zone)
+    if before_change == after_change:
+        return 1
+    return 2 if before_change > after_change else 0
 
 
 def to_local(instant: int, zone: tzinfo) -> int:
