@@ -29,7 +29,7 @@ _BINARY_KINDS = {
     rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": "an image",
     rb"BZh\d1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd|\x1f\x8b": "an archive",
     rb"7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18": "an archive other than gzip, bz2, xz, zstd or zip",
-    rb".{257}ustar[\x00 ]": "a tar archive",
+    rb".{257}ustar(\x0000|  \x00)": "a tar archive",
 }
 
 
