@@ -30,7 +30,7 @@ def records(folder, content, spec=SPEC, **source):
     [
         ("DOUBLE", 0.1 + 0.2, 0.3),
         ("STRING", 26001, "26001"),
-        ("STRING", 12345678901234568.0, "12345678901234600"),
+        ("STRING", 1234567890123456.0, "1234567890123456"),
         ("STRING", '08001 "a"\n%s', '08001 "a"\n%s'),
         ("STRING", True, "true"),
         ("STRING", time(9, 30), "09:30:00"),

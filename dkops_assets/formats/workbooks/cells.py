@@ -1,7 +1,7 @@
 """Spells the cells that python-calamine gives, as text or as JSON.
 
 A cell is a str, a float, an int, a bool, a date, a time, a datetime or a timedelta. An empty cell
-is an empty str.
+is an empty str. A number with more digits than a float keeps is a Decimal.
 """
 
 import json
@@ -12,11 +12,17 @@ from typing import Any
 
 quote_as_json: Callable[[str], str] = json.encoder.encode_basestring
 
+_FIRST_OF_16_DIGITS = 1e15
+_FIRST_WITH_EXPONENT = 1e30
+
 
 def format_cell(cell: Any) -> str:
     """Return a cell as text. A duration is written as hours, minutes and seconds."""
     if isinstance(cell, float):
         return _format_number(cell)
+    if isinstance(cell, Decimal):
+        is_written_out = cell.copy_abs() < Decimal(_FIRST_WITH_EXPONENT)
+        return f"{cell:f}" if is_written_out else str(cell)
     if isinstance(cell, timedelta):
         sign = "-" if cell.days < 0 else ""
         minutes, rest = divmod(abs(cell), timedelta(minutes=1))
@@ -35,6 +41,7 @@ def build_cell_writer(kind: str | None, null_values: Sequence[str]) -> Callable[
         null_values: The texts that stand for null.
     """
     is_text_column = kind == "STRING"
+    is_float_column = kind in ("FLOAT", "DOUBLE")
     nulls = {"", *null_values}
     # The library gives a time at midnight as a date.
     midnight = " 00:00:00" if kind in ("TIMESTAMP", "TIMESTAMP_NTZ") else ""
@@ -49,7 +56,10 @@ def build_cell_writer(kind: str | None, null_values: Sequence[str]) -> Callable[
             return f'"{cell}{midnight}"'
         if cell_type is datetime:
             return f'"{cell}"'
-        if cell_type in (int, bool) and not is_text_column:
+        if cell_type is Decimal and is_float_column:
+            # With its exponent it is a measure, which may be rounded. Without, it may be a key.
+            return str(cell)
+        if cell_type in (int, bool, Decimal) and not is_text_column:
             return format_cell(cell)
         return f'"{format_cell(cell)}"'
 
@@ -59,9 +69,12 @@ def build_cell_writer(kind: str | None, null_values: Sequence[str]) -> Callable[
 def _format_number(value: float) -> str:
     """Return a number with the 15 digits that Excel shows, so that 0.1 + 0.2 is 0.3.
 
-    Only a number that is extremely large or small gets an exponent.
+    A number with more than 15 digits before its point may be a key, and keeps them all. Only a
+    number that is extremely large or small gets an exponent.
     """
     text = f"{value + 0.0:.15g}"  # Adding zero turns -0.0 into 0.0.
-    if "e" in text and 1e-20 < abs(value) < 1e30:
-        return f"{Decimal(text):f}"
-    return text
+    if "e" not in text or not 1e-20 < abs(value) < _FIRST_WITH_EXPONENT:
+        return text
+    if abs(value) >= _FIRST_OF_16_DIGITS and float(text) != value:
+        return f"{Decimal(value):f}"
+    return f"{Decimal(text):f}"

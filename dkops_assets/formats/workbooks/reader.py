@@ -16,12 +16,11 @@ from dkops_assets.formats.csv.layout import CsvLayout, LayoutFinder
 from dkops_assets.formats.csv.records import describe_repeated_headers, normalise_header_cell
 from dkops_assets.formats.json.reader import parse_in_batches
 from dkops_assets.formats.json.scanner import JsonRecord
-from dkops_assets.formats.limits import UnreadableFile
+from dkops_assets.formats.limits import UnreadableFile, list_names
 from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.formats.records import Records
 from dkops_assets.formats.samples import JsonSample
 from dkops_assets.formats.workbooks.cells import build_cell_writer, format_cell, quote_as_json
-from dkops_assets.formats.workbooks.error_cells import NOT_COMPUTED
 from dkops_assets.formats.workbooks.sheets import AmbiguousSheet, Sheet, Workbook
 
 
@@ -53,6 +52,8 @@ def read_workbook(content: IO[bytes], plan: ReadingPlan, notes: list[str]) -> It
     notes += book.notes
     if rows.repeated_headers:
         notes.append(describe_repeated_headers(rows.repeated_headers))
+    if rows.totals_rows:
+        notes.append(_describe_totals_rows(rows.totals_rows))
 
 
 def sample_workbook(content: IO[bytes], sheet_name: str | None) -> JsonSample:
@@ -80,11 +81,20 @@ def sample_workbook(content: IO[bytes], sheet_name: str | None) -> JsonSample:
     return sample
 
 
+def _describe_totals_rows(indexes: list[int]) -> str:
+    """Return the warning that the rows with these indexes, from 0, were left out as totals."""
+    numbers = list_names([str(index + 1) for index in indexes])
+    if len(indexes) == 1:
+        return f"row {numbers} is marked as a table's totals, and is not a record."
+    return f"rows {numbers} are marked as tables' totals, and are not records."
+
+
 class _RowWriter:
     """Writes the rows of one sheet as JSON records.
 
     Attributes:
         repeated_headers: How many rows so far were the header again, and were skipped.
+        totals_rows: The index of each row so far that was skipped as a table's totals.
     """
 
     def __init__(
@@ -100,13 +110,20 @@ class _RowWriter:
             sheet_names[0]: kind_by_column[column_name]
             for column_name, sheet_names in match_names(layout.names, columns).items()
         }
+        # The positions of the declared columns. With none, as in `dkops infer`, all columns count.
+        self._needed_positions = {
+            position
+            for position, name in enumerate(layout.names)
+            if name in self._declared_kinds or not self._declared_kinds
+        }
         self.repeated_headers = 0
+        self.totals_rows: list[int] = []
 
     def write_records(self) -> Iterator[JsonRecord]:
         """Yield each row below the header as JSON text, with why it is invalid or else None.
 
-        Blank rows and repeated headers are skipped. A row is invalid if it has cells beyond the
-        header, or an error such as #N/A in a column that is needed.
+        Blank rows, repeated headers and totals rows are skipped. A row is invalid if it has cells
+        beyond the header, or an error such as #N/A in a column that is needed.
         """
         names = self._layout.names
         width = len(names)
@@ -117,10 +134,17 @@ class _RowWriter:
         keys = [quote_as_json(name).replace("%", "%%") for name in names]
         template = "{" + ",".join(f"{key}:%s" for key in keys) + "}"
 
+        details = self._sheet.details
         for index, row in islice(enumerate(self._read_rows()), self._layout.skipped, None):
             error = None
-            if index in self._sheet.error_cells:
+            if index in details.errors:
                 error = self._restore_error_cells(row, index)
+            if index in details.totals and self._has_totals_of_needed_columns(index):
+                if not self._has_needed_value(row):
+                    self.totals_rows.append(index)
+                    continue
+                # What stands beside the table could be more totals, or a record.
+                error = f"row {index + 1} has values beside a table's totals. Move or delete them"
             if type(row[0]) is str and self._is_blank_or_header(row, index):
                 continue
             if len(row) > width and any(cell != "" for cell in row[width:]):
@@ -136,7 +160,7 @@ class _RowWriter:
         To the library, a formula with no result is no cell, so its sheet may end before that row.
         """
         yield from self._sheet.read_rows()
-        last_error_row = max(self._sheet.error_cells, default=0)
+        last_error_row = max(self._sheet.details.errors, default=0)
         last_row, _ = self._sheet.cells.end
         for _ in range(last_error_row - last_row):
             yield [""] * self._sheet.cells.width
@@ -147,23 +171,37 @@ class _RowWriter:
         An error does no harm in an undeclared column, or if it is among `null_values`. The result
         is None if all of the row's errors are like that.
 
-        python-calamine gives those cells as empty, so `row` is changed in place. `index` is the
-        row's number in the sheet, from 0.
+        python-calamine gives those cells as empty or with a wrong date, so `row` is changed in
+        place. `index` is the row's number in the sheet, from 0.
         """
         names = self._layout.names
         _, first_column = self._sheet.cells.start
         reason = None
-        for column, error in self._sheet.error_cells[index].items():
+        for column, error in self._sheet.details.errors[index].items():
             position = column - first_column
-            if not 0 <= position < len(names):
+            if not 0 <= position < len(names) or self._sheet.details.is_in_totals(index, column):
                 continue
-            row[position] = error
-            # Without any declared column, as in `dkops infer`, every column counts.
-            is_needed = names[position] in self._declared_kinds or not self._declared_kinds
-            if is_needed and error not in self._null_values and not reason:
-                way_out = "Open and save the workbook" if error == NOT_COMPUTED else "Mend the cell"
-                reason = f'in row {index + 1}, "{names[position]}" is {error}. {way_out}'
+            row[position] = error.text
+            is_harmless = position not in self._needed_positions or error.text in self._null_values
+            if not is_harmless and not reason:
+                cell = f'in row {index + 1}, "{names[position]}"'
+                reason = f"{cell} is {error.description}. {error.way_out}"
         return reason
+
+    def _has_totals_of_needed_columns(self, index: int) -> bool:
+        """Tell whether a row's totals are those of the records, and not of a table beside them."""
+        _, first_column = self._sheet.cells.start
+        return any(
+            self._sheet.details.is_in_totals(index, first_column + position)
+            for position in self._needed_positions
+        )
+
+    def _has_needed_value(self, row: list[Any]) -> bool:
+        """Tell whether a row has anything but white space in a column that is needed."""
+        return any(
+            position in self._needed_positions and format_cell(cell).strip()
+            for position, cell in enumerate(row)
+        )
 
     def _is_blank_or_header(self, row: list[Any], index: int) -> bool:
         """Tell whether a row that starts with text is blank, or is the header again.

@@ -1,9 +1,11 @@
 """Opens a workbook, and chooses the one sheet whose rows are the records. `reader` calls it."""
 
 import struct
-from collections.abc import Iterator, Sequence
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import IO, Any
 from xml.etree.ElementTree import ParseError
 
@@ -17,19 +19,21 @@ from python_calamine import (
 
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.models.table import Column
-from dkops_assets.formats.content.archives import DAMAGE_ERRORS
+from dkops_assets.formats.content.archives import DAMAGE_ERRORS, check_unpacked_size
 from dkops_assets.formats.content.file_kinds import (
     WORKBOOK_MAGIC,
     detect_binary_kind,
     detect_text_kind,
     wrong_kind_error,
 )
-from dkops_assets.formats.content.streams import read_head
+from dkops_assets.formats.content.streams import measure_size, read_head
 from dkops_assets.formats.csv.layout import CsvLayout, LayoutFinder
 from dkops_assets.formats.limits import NAMES_SHOWN, UnreadableFile
 from dkops_assets.formats.registry import FORMATS
 from dkops_assets.formats.workbooks.cells import format_cell
-from dkops_assets.formats.workbooks.error_cells import ErrorCellFinder, ErrorCells
+from dkops_assets.formats.workbooks.details import SheetDetails
+from dkops_assets.formats.workbooks.ods import find_ods_details
+from dkops_assets.formats.workbooks.xlsx import XlsxDetailFinder
 
 # What the libraries raise for a damaged workbook.
 _DAMAGE_ERRORS = (
@@ -49,21 +53,40 @@ class Sheet:
     Attributes:
         name: The sheet's name.
         cells: python-calamine's object for the sheet.
-        error_cells: The cells that hold an error, which that library gives as empty.
+        details: What that library does not tell of the sheet, or tells wrongly.
         layout: Where the header is, and which names it has. None for an empty sheet.
     """
 
     name: str
     cells: Any
-    error_cells: ErrorCells
+    details: SheetDetails
     layout: CsvLayout | None = None
 
     def read_rows(self) -> Iterator[list[Any]]:
-        """Yield the rows from the sheet's first on, each from the first column that is in use."""
+        """Yield the rows from the sheet's first on, each from the first column that is in use.
+
+        Long numbers and early dates are corrected, and the cells of a table's totals are empty.
+        """
         with _report_damage():
             # `start` is the first cell in use, and None for an empty sheet.
-            if self.cells.start:
-                yield from self.cells.iter_rows()
+            if not self.cells.start:
+                return
+            rows_to_correct = self.details.exact_values.keys() | self.details.totals.keys()
+            for index, row in enumerate(self.cells.iter_rows()):
+                if index in rows_to_correct:
+                    self._correct_row(row, index)
+                yield row
+
+    def _correct_row(self, row: list[Any], index: int) -> None:
+        """Put the exact values into the row with this index, and empty its totals, in place."""
+        _, first_column = self.cells.start
+        for column, value in self.details.exact_values.get(index, {}).items():
+            if 0 <= column - first_column < len(row):
+                row[column - first_column] = value
+        if index in self.details.totals:
+            for position in range(len(row)):
+                if self.details.is_in_totals(index, first_column + position):
+                    row[position] = ""
 
 
 class AmbiguousSheet(UnreadableFile):
@@ -106,7 +129,7 @@ class Workbook:
         self._finder = finder
         self.notes: list[str] = []
         with _report_damage():
-            self._error_cell_finder = ErrorCellFinder(content)
+            self._find_details = _build_detail_finder(content)
             content.seek(0)
             self._book = CalamineWorkbook.from_filelike(content)
             if source.sheet:
@@ -117,10 +140,10 @@ class Workbook:
             self.notes += self.sheet.layout.notes
 
     def _load_sheet(self, name: str) -> Sheet:
-        """Return the sheet with exactly this name, with its error cells and its layout."""
+        """Return the sheet with exactly this name, with its details and its layout."""
         # This comes first, since it refuses a sheet that is too large for the library to load.
-        error_cells = self._error_cell_finder.find_in_sheet(name)
-        sheet = Sheet(name, self._book.get_sheet_by_name(name), error_cells)
+        details = self._find_details(name)
+        sheet = Sheet(name, self._book.get_sheet_by_name(name), details)
         sheet.layout = self._finder.find_in_sheet(map(_format_row, sheet.read_rows()))
         return sheet
 
@@ -183,6 +206,29 @@ class Workbook:
             if sheet.layout:
                 scored.append((self._finder.count_declared(sheet.layout.header), sheet))
         return scored
+
+
+def _build_detail_finder(content: IO[bytes]) -> Callable[[str], SheetDetails]:
+    """Return a function that gives the details of a workbook's sheet by the sheet's name.
+
+    Raises:
+        UnreadableFile: The workbook is xlsb, or unpacks to too much, or an ods sheet is too large.
+    """
+    # "PK" starts a zip archive, which xlsx and ods are and xls is not.
+    if read_head(content, 2) != b"PK":
+        from dkops_assets.formats.workbooks.xls import find_xls_details  # which loads xlrd
+
+        return partial(find_xls_details, content)
+    archive = zipfile.ZipFile(content)
+    unpacked_size = sum(member.file_size for member in archive.infolist())
+    check_unpacked_size(unpacked_size, measure_size(content))
+    if "xl/workbook.bin" in archive.NameToInfo:
+        raise UnreadableFile("the workbook is binary (xlsb). Save it as xlsx")
+    if "content.xml" not in archive.NameToInfo:
+        return XlsxDetailFinder(archive).find_in_sheet
+    # The library loads all sheets of an ods file as it opens it, so all are checked now.
+    details_by_sheet = find_ods_details(archive)
+    return lambda name: details_by_sheet.get(name, SheetDetails())
 
 
 def _may_continue(best: Sheet, other: Sheet, share: float) -> bool:
