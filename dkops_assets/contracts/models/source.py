@@ -121,8 +121,8 @@ class Source(Model):
     `result.data`. In XML it is the path of their element below the root, such as `day.order`.
     """
     members: Name | None = None
-    """A glob, such as `orders*.csv`, that chooses which members of a zip archive are read. By
-    default all are, and they must have the same columns.
+    """A glob, such as `orders*.csv`, that chooses which members of a zip or tar archive are
+    read. By default all are, and they must have the same columns.
     """
     trailer: Annotated[str, AfterValidator(_convert_pattern)] | None = None
     """A regular expression that the last line of each file must match. The group `rows` states the
