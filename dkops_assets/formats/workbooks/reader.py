@@ -16,7 +16,7 @@ from dkops_assets.formats.csv.layout import CsvLayout, LayoutFinder
 from dkops_assets.formats.csv.records import describe_repeated_headers, normalise_header_cell
 from dkops_assets.formats.json.reader import parse_in_batches
 from dkops_assets.formats.json.scanner import JsonRecord
-from dkops_assets.formats.limits import UnreadableFile, list_names
+from dkops_assets.formats.limits import UnreadableFile, UnrecognisedColumns, list_names
 from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.formats.records import Records
 from dkops_assets.formats.samples import JsonSample
@@ -44,7 +44,7 @@ def read_workbook(content: IO[bytes], plan: ReadingPlan, notes: list[str]) -> It
         return
     # The header names none of the declared columns.
     if not layout.recognised:
-        raise UnreadableFile(layout.describe_unrecognised(plan))
+        raise UnrecognisedColumns(layout.describe_unrecognised(plan))
     layout.require_all_cells()
 
     rows = _RowWriter(book.sheet, layout, plan.source, plan.expected)

@@ -28,7 +28,7 @@ from dkops_assets.formats.content.file_kinds import (
 )
 from dkops_assets.formats.content.streams import measure_size, read_head
 from dkops_assets.formats.csv.layout import CsvLayout, LayoutFinder
-from dkops_assets.formats.limits import NAMES_SHOWN, UnreadableFile
+from dkops_assets.formats.limits import NAMES_SHOWN, UnreadableFile, UnrecognisedColumns
 from dkops_assets.formats.registry import FORMATS
 from dkops_assets.formats.workbooks.cells import format_cell
 from dkops_assets.formats.workbooks.details import SheetDetails
@@ -179,7 +179,7 @@ class Workbook:
         if equals:
             expects_header = self._columns and self._source.option("header") != "false"
             if expects_header and not best_score:
-                raise UnreadableFile(
+                raise UnrecognisedColumns(
                     'no sheet has the declared columns. Give them "aliases", and set source.sheet'
                 )
             raise AmbiguousSheet([best, *equals])
