@@ -29,6 +29,7 @@ class XlsxFormat(BinaryFormat):
     options = ("header", "skipRows")
     locating_key = "sheet"
     may_be_empty = False
+    may_end_with_totals = True
     is_held_whole = True
 
     def recognises(self, head: bytes) -> bool:
