@@ -146,6 +146,16 @@ def test_a_line_over_the_limit_costs_only_itself(tmp_path):
     assert read(tmp_path, content) == [BOTH[0], Bad("16 MiB", "9" * 1000), BOTH[1]]
 
 
+@pytest.mark.parametrize(("line_end", "options"), [("\x85", {}), ("", {"recordLength": "21"})])
+def test_a_mainframe_file_may_have_a_trailer(tmp_path, line_end, options):
+    source = {"options": {"encoding": "cp037", **options}, "trailer": r"END(?P<rows>\d+)"}
+    # The file is longer than the pieces in which it is converted.
+    records = f"{FIRST}{line_end}{SECOND}{line_end}" * 1700
+    content = f"{records}{'END3400':21}{line_end}".encode("cp037")
+    assert read(tmp_path, content, **source) == BOTH * 1700
+    assert read(tmp_path, records.encode("cp037"), **source) == [Bad("source.trailer")]
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_what_is_written_is_read_back(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(lines, "BLOCK_SIZE", 2000)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
 
 from dkops_assets.formats.file_format import TextFormat
 from dkops_assets.formats.limits import MAX_RECORD_SIZE
@@ -51,6 +53,14 @@ class FixedWidthFormat(TextFormat):
                     f"source.options.{key}: must be a whole number from 1 to {highest:,}, "
                     f'not "{value}".'
                 )
+
+    def decode(
+        self, content: IO[bytes], plan: ReadingPlan, scratch: Path
+    ) -> AbstractContextManager[Text]:
+        """Open a file as text with ordinary line ends, even if it has none or EBCDIC's."""
+        from dkops_assets.formats.fixed_width.line_ends import open_with_line_ends
+
+        return open_with_line_ends(super().decode(content, plan, scratch), plan.source, scratch)
 
     def read_text(self, text: Text, plan: ReadingPlan, notes: list[str]) -> Iterator[Records]:
         """Yield a file's records in batches, and add warnings about it to `notes`."""

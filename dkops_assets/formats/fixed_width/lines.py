@@ -14,19 +14,14 @@ from dkops_assets.contracts.models.reader_options import unescape_option
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.formats.arrays import as_mask, may_have_character, replace_rows
 from dkops_assets.formats.content.encoding import NOT_UTF8, Text, escape_bad_bytes, has_bad_bytes
-from dkops_assets.formats.content.lines import BLOCK_SIZE, decode_line, is_utf8, read_line_blocks
+from dkops_assets.formats.content.lines import decode_line, is_utf8, read_line_blocks
 from dkops_assets.formats.fixed_width.layout import PADDING
-from dkops_assets.formats.limits import (
-    KEPT_OF_OVERSIZED,
-    MAX_RECORD_SIZE,
-    TOO_LARGE,
-    UnreadableFile,
-)
+from dkops_assets.formats.fixed_width.line_ends import get_line_end
+from dkops_assets.formats.limits import KEPT_OF_OVERSIZED, MAX_RECORD_SIZE, TOO_LARGE
 
 # These take no place at the start of a line. A form feed starts a page, and files that were
 # joined bring their byte order marks and Ctrl-Z along.
 _MARKS_BEFORE_A_LINE = "\f\ufeff\x1a"
-_NEXT_LINE = "\x85"  # the usual line end of EBCDIC
 
 
 @dataclass
@@ -63,15 +58,12 @@ def read_lines(text: Text, source: Source, most_lines: int) -> Iterator[Lines]:
         text: The decoded file.
         source: The contract's source, whose options say what a line is and which are skipped.
         most_lines: The most lines in one block.
-
-    Raises:
-        UnreadableFile: The file is cut by `recordLength`, but has line ends too.
     """
     skipped_count = int(source.option("skipRows") or 0)
     comment = unescape_option(source.option("comment") or "").replace("\0", "")
     tab_size = int(source.option("tabSize") or 1)
     first_number = 1
-    for block in _read_blocks(text, source, most_lines):
+    for block in read_line_blocks(text, get_line_end(source), most_lines):
         lines = _decode_block(block, first_number, tab_size)
         first_number += len(block)
         is_kept = as_mask(pc.not_equal(pc.utf8_ltrim(lines.texts, PADDING), ""))
@@ -82,71 +74,6 @@ def read_lines(text: Text, source: Source, most_lines: int) -> Iterator[Lines]:
             is_kept &= ~as_mask(pc.starts_with(lines.texts, comment))
         if is_kept.any():
             yield lines.keep(is_kept)
-
-
-def _read_blocks(text: Text, source: Source, most_lines: int) -> Iterator[pa.Array]:
-    """Yield all of a file's lines as blocks of bytes. A line that has a line end keeps it."""
-    line_end = _choose_line_end(text, source)
-    record_length = int(source.option("recordLength") or 0)
-    if record_length and not _has_early_line_end(text, line_end, record_length):
-        return _cut_into_records(text, record_length, most_lines)
-    return read_line_blocks(text, line_end, most_lines)
-
-
-def _choose_line_end(text: Text, source: Source) -> str:
-    """Return what ends a file's lines, or empty text for any of CR, LF and CRLF."""
-    declared = unescape_option(source.option("lineSep") or "")
-    if declared.strip("\r\n"):
-        return declared
-    is_ebcdic = " ".encode(text.encoding) == b"\x40"
-    if is_ebcdic and _NEXT_LINE.encode() in text.head(BLOCK_SIZE):
-        return _NEXT_LINE
-    return ""
-
-
-def _has_early_line_end(text: Text, line_end: str, record_length: int) -> bool:
-    """Tell whether a line ends within a file's first record, or directly after it."""
-    # A character takes at most four bytes.
-    head = decode_line(text.head(4 * (record_length + len(line_end) + 1)))
-    line_ends = [line_end] if line_end else ["\r", "\n"]
-    return any(end in head[: record_length + len(end)] for end in line_ends)
-
-
-def _cut_into_records(text: Text, record_length: int, most_lines: int) -> Iterator[pa.Array]:
-    """Yield a text with no line ends as blocks of lines, each of `record_length` characters.
-
-    Each whole record gets a line end, so that only a short last one looks cut off.
-    """
-    block_records = max(1, min(most_lines, BLOCK_SIZE // record_length))
-    block_length = block_records * record_length
-    pieces: list[str] = []
-    length = 0
-    for piece in text.pieces():
-        pieces.append(piece)
-        length += len(piece)
-        # Two characters are held back, since a line end may follow the last record.
-        while length >= block_length + 2:
-            unread = "".join(pieces)
-            yield _build_record_block(unread[:block_length], record_length)
-            pieces = [unread[block_length:]]
-            length -= block_length
-    yield _build_record_block("".join(pieces).rstrip("\r\n\x85"), record_length)
-
-
-def _build_record_block(characters: str, record_length: int) -> pa.Array:
-    """Return text as lines of `record_length` characters. Raise UnreadableFile for a line end."""
-    if "\n" in characters or "\r" in characters:
-        raise UnreadableFile(
-            f"the file has line ends, but its first line is longer than {record_length:,} "
-            'characters. Correct or remove "recordLength" in source.options'
-        )
-    lines = []
-    for start in range(0, len(characters), record_length):
-        record = characters[start : start + record_length]
-        if len(record) == record_length:
-            record += "\n"
-        lines.append(record.encode(errors="surrogateescape"))
-    return pa.array(lines, pa.binary())
 
 
 def _decode_block(block: pa.Array, first_number: int, tab_size: int) -> Lines:
