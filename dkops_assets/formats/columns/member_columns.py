@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from dkops_assets.contracts.models.table import Column
 from dkops_assets.contracts.names import extract_signs, simplify_name
 from dkops_assets.formats.columns.name_matches import match_names
+from dkops_assets.formats.fixed_width.layout import UNDECLARED_TEXT
 from dkops_assets.formats.limits import UnreadableFile, list_names, list_paths
 from dkops_assets.formats.staged import StagedMember
 
@@ -65,6 +66,8 @@ class _Columns:
 def list_staged_fields(name: str, member: StagedMember, has_fixed_fields: bool) -> MemberFields:
     """Return the fields of a staged member, without those that the archive's own path gives."""
     counts = {key: summary.count for key, summary in member.fields.items() if not summary.from_path}
+    # This is no column, but the text outside all positions on some line of a fixed-width file.
+    counts.pop(UNDECLARED_TEXT, None)
     # Under a header without a declared column, the rows are rejected without being split.
     is_unrecognised = has_fixed_fields and member.records > 0 and not counts
     return MemberFields(name, member.readable, counts, is_unrecognised)
