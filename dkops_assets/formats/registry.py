@@ -9,6 +9,7 @@ from dkops_assets.formats.definitions.fixed_width import FixedWidthFormat
 from dkops_assets.formats.definitions.json import JsonFormat
 from dkops_assets.formats.definitions.parquet import ParquetFormat
 from dkops_assets.formats.definitions.workbooks import OdsFormat, XlsFormat, XlsxFormat
+from dkops_assets.formats.definitions.xml import XmlFormat
 from dkops_assets.formats.file_format import BinaryFormat, FileFormat, TextFormat
 
 # Messages and the JSON Schema list the formats in this order. Where several formats recognise one
@@ -17,6 +18,7 @@ _ALL_FORMATS = (
     JsonFormat(),
     CsvFormat(),
     FixedWidthFormat(),
+    XmlFormat(),
     XlsxFormat(),
     XlsFormat(),
     OdsFormat(),

@@ -118,7 +118,8 @@ class Source(Model):
     """
     records: Name | None = None
     """Where the records are in each document. In JSON it is the path to their array, such as
-    `result.data`. In XML it is the path of their element below the root, such as `day.order`.
+    `result.data`. In XML it is the path of their element below the root, such as `day.order`,
+    or `.` for the root itself. By default XML's records are the root's children.
     """
     members: Name | None = None
     """A glob, such as `orders*.csv`, that chooses which members of a zip or tar archive are
@@ -172,6 +173,11 @@ class Source(Model):
         if self.file_format:
             return self.file_format.has_fixed_fields
         return self.format == "delta"
+
+    @property
+    def has_elements(self) -> bool:
+        """Whether the records are XML's elements, which can fill types of another shape."""
+        return self.format in FORMATS and FORMATS[self.format].has_elements
 
     @property
     def path_columns(self) -> tuple[str, ...]:
