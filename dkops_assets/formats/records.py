@@ -101,7 +101,7 @@ class Field:
 
 @dataclass(frozen=True)
 class ShortRow:
-    """A row with fewer cells than the header. It may be invalid as a record, yet hold totals.
+    """A row that ends before its last column. It may be invalid as a record, yet hold totals.
 
     Attributes:
         cells: The cells that the row has.

@@ -149,3 +149,21 @@ def test_a_sample_has_the_records_that_a_run_has(last, count):
     with open_as_text(content, None, None) as text:
         sample = leave_out_totals(FORMATS["csv"].sample(text, None), FORMATS["csv"], content)
         assert len(list(sample.records)) == count
+
+
+@pytest.mark.parametrize(
+    ("last", "trailer"),
+    [
+        ("TOTAL     60\n", None),
+        ("TOTAL     60", None),
+        ("SUMA      60\r\nT0003000060   \r\n", r"T(?P<rows>\d{4})(?P<units>\d{6})"),
+    ],
+)
+def test_fixed_columns_may_cut_the_label_in_two(tmp_path, last, trailer):
+    positions = {"id": (1, 3), "name": (4, 8), "units": (9, 12), "site": (13, 14)}
+    spec = [
+        {"name": name, "type": "LONG" if name in ("id", "units") else "STRING", "position": place}
+        for name, place in positions.items()
+    ]
+    content = "001desk   10ES\n002lamp   20PT\n003sofa   30ES\n" + last
+    assert load(tmp_path, content, spec, "fixed_width", trailer=trailer)[:2] == ([1, 2, 3], 0)

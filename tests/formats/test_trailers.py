@@ -35,6 +35,7 @@ def load(folder, content, spec=SPEC, format="csv", trailer=TRAILER, **source):
         gzip.compress(WHOLE.encode()),
         "id;amount\n1;1.000,25\n2;(20)\nEND;2;980,25",
         "id;amount\n1;10\n2;20\nEND;2;30,00",
+        "id;amount\n1;900\n2;600\nEND;2;1.500",
         RECORDS + "3,n/a\n4,1,extra\nEND,4,30.25",
         RECORDS + f"3,{10**30}.001\nEND,3,{10**30 + 30}.251",
     ],

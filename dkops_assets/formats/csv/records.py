@@ -84,7 +84,8 @@ class RecordBuilder:
 
     def find_short_row(self, line: int) -> ShortRow | None:
         """Return the latest row with fewer cells than the header, if it starts on this line."""
-        if line != self._latest_short_line or self.column_order:
+        is_reordered = self.column_order and self.column_order != sorted(self.column_order)
+        if line != self._latest_short_line or is_reordered:
             return None
         if self._short_rows == 1 and self._first_short_line == line:
             return ShortRow(self._latest_short_cells, self._describe_short_rows())

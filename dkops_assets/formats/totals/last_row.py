@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dkops_assets.formats.records import Records, build_unreadable_records
-from dkops_assets.formats.totals.labels import Label, classify_label
+from dkops_assets.formats.totals.labels import Label, classify_label, has_words
 
 
 class LastRow:
@@ -30,10 +30,12 @@ class LastRow:
 
     @cached_property
     def label(self) -> Label:
-        """The surest label among the row's cells and the start of its line."""
-        if not self.cells:
-            return Label.NONE
-        return max(map(classify_label, [*self.cells.values(), self._read_line_start()]))
+        """The surest label among the row's cells."""
+        word_cells = [cell for cell in self.cells.values() if has_words(cell)]
+        # The edge of a fixed-width column may cut a label in two, as in "TOT" and "AL".
+        if classify_label("".join(word_cells)) is Label.PLAIN:
+            return Label.PLAIN
+        return max(map(classify_label, word_cells), default=Label.NONE)
 
     def shift_cells(self, shift: int) -> dict[str, Any]:
         """Return the cells by name, as if each stood so many columns further to the right."""
@@ -61,15 +63,6 @@ class LastRow:
             return None
         text: str | None = self.batch.read_texts(np.array([len(self.batch) - 1]))[0].as_py()
         return text
-
-    def _read_line_start(self) -> str:
-        """Return the row's text up to its first wide gap, if the text is the cells and no more.
-
-        That is so with fixed columns, whose edges may cut a label in two, as in "TOT" and "AL".
-        """
-        if self.batch.short_last_row or any(field.is_json for field in self.batch.fields.values()):
-            return ""
-        return (self._read_text() or "").strip().partition("  ")[0]
 
 
 def _read_last_cells(batch: Records) -> dict[str, Any]:

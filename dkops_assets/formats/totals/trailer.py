@@ -23,7 +23,8 @@ from dkops_assets.formats.totals.sums import (
     build_number_reader,
     read_exact_number,
 )
-from dkops_assets.formats.values.model import LIKELY_DOT
+from dkops_assets.formats.values.model import COMMA, DOT, LIKELY_DOT
+from dkops_assets.formats.values.numbers import needs_decimal_mark
 from dkops_assets.graph.checks.trailers import ROWS_GROUP
 
 LONGEST_TRAILER = 4096  # bytes, without the padding around the line
@@ -172,7 +173,7 @@ class TrailerCheck:
         if stated is None:
             raise UnreadableFile(
                 f"in the trailer, the sum of {column.name} is no number by the file's decimal "
-                "mark, or has two meanings. Set source.decimal, or correct source.trailer"
+                "mark. Correct the file, source.decimal or source.trailer"
             )
         if stated == column_sum.total:
             return
@@ -189,10 +190,17 @@ class TrailerCheck:
 
     def _read_stated_sum(self, group: str) -> Decimal | None:
         """Return a group's figure as a number, or None if it is none. No figure at all is zero."""
-        figure = self._figures[group]
-        if not figure.strip():
+        figure = self._figures[group].strip()
+        if not figure:
             return Decimal(0)
-        return read_exact_number(figure, build_number_reader(self._plan.source, self._marks[group]))
+        marks = [self._marks[group]]
+        # A file of whole numbers proves no mark, so its sum 1,234 may be read in either way.
+        if needs_decimal_mark(figure, self._marks[group]):
+            marks = [DOT, COMMA]
+        readers = [build_number_reader(self._plan.source, mark) for mark in marks]
+        readings = [read_exact_number(figure, reader) for reader in readers]
+        total = self._sums[group].total
+        return total if total in readings else readings[0]
 
 
 def _format_like(number: Decimal, model: Decimal) -> str:
