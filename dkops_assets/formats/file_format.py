@@ -35,12 +35,15 @@ class FileFormat(ABC):
         suffixes: The endings of such files' names, without the dot. A name never decides how a
             feed's file is read, but a skipped file with such a name is worth a warning.
         diff_suffixes: The endings by which `dkops diff` takes a file for this format.
+        diff_settings: The keys of `source` with which `dkops diff` reads such a file.
         source_keys: The keys of `source` that only some formats take, and this one does. A
             `TextFormat` gets trailers by listing "trailer" here.
         options: The reader options that only some formats honour, and this one does.
         locating_key: The key of `source` that says where in a file the records are, if any.
         has_only_text: Every value is text, so a number cannot be told from a code.
         has_json_types: The file tells numbers and booleans from text, but has no type for times.
+        has_elements: The records are XML's elements, as JSON objects of text. One value may then
+            fill an ARRAY, and text with attributes a plain column: see `formats.xml.fitting`.
         has_schema: The file declares the type of each column.
         has_unions: One column may hold values of several types, as in Avro.
         has_fixed_fields: All records of one file have the same fields.
@@ -55,6 +58,7 @@ class FileFormat(ABC):
     title: ClassVar[str]
     suffixes: ClassVar[tuple[str, ...]]
     diff_suffixes: ClassVar[tuple[str, ...]] = ()
+    diff_settings: ClassVar[Mapping[str, str]] = {}
 
     source_keys: ClassVar[tuple[str, ...]] = ()
     options: ClassVar[tuple[str, ...]] = ()
@@ -62,6 +66,7 @@ class FileFormat(ABC):
 
     has_only_text: ClassVar[bool] = False
     has_json_types: ClassVar[bool] = False
+    has_elements: ClassVar[bool] = False
     has_schema: ClassVar[bool] = False
     has_unions: ClassVar[bool] = False
     has_fixed_fields: ClassVar[bool] = True
