@@ -37,7 +37,24 @@ def fit_element(value: Any, target: Type) -> tuple[Any, dict[str, Any]]:
         return _list_members(value, target), {}
     if not isinstance(value, dict) or TEXT_KEY not in value:
         return value, {}
+    if isinstance(value[TEXT_KEY], list | dict):  # This is no text, but a child of that name.
+        raise Misfit
     return value[TEXT_KEY], {key: member for key, member in value.items() if key != TEXT_KEY}
+
+
+def list_possible_items(value: Any, item_type: Type) -> list[Any]:
+    """Return an element's repeats, and all that they may wrap, even if they fit no type.
+
+    Erasure searches these, since a record in quarantine may hold a subject in any such shape.
+    """
+    items = []
+    for repeat in _as_list(value):
+        if not _is_wrapper(repeat, item_type):
+            items.append(repeat)
+            continue
+        for member in repeat.values():
+            items += _as_list(member)
+    return items
 
 
 def _list_items(value: Any, item_type: Type) -> list[Any]:
