@@ -84,7 +84,7 @@ def find_records_path(text: Text) -> str | None:
     kind = root
     while inner := _choose_inner_kind(kind):
         names.append(inner.name)
-        is_item_of_list = _is_list_of(kind, inner)
+        is_item_of_list = _is_list_of(kind, inner) or inner.name.lower() in _USUAL_NAMES
         kind = inner
         # The one order in <orders> is the record, even though its lines repeat.
         if is_item_of_list and (kind.has_text_children or kind.has_id):
@@ -98,14 +98,15 @@ def _add_element(kind: _Kind, element: Element, depth: int) -> None:
     kind.attributes.update(split_name(name).plain for name in select_data_attributes(element))
     if depth > MAX_NESTING:
         return
-    names = set()
+    namespaces: dict[str, str] = {}
     for child in element:
-        name = split_name(child.tag).plain
+        namespace, name, _ = split_name(child.tag)
         if name not in kind.children:
             kind.children[name] = _Kind(name)
-        names.add(name)
-        _add_element(kind.children[name], child, depth + 1)
-    for name in names:
+        # An <atom:link> is no repeat of a <link>.
+        if namespaces.setdefault(name, namespace) == namespace:
+            _add_element(kind.children[name], child, depth + 1)
+    for name in namespaces:
         kind.children[name].parent_count += 1
 
 
