@@ -122,6 +122,8 @@ def _describe_bronze(feed: Feed) -> dict[str, Any]:
     }
     if feed.format == "csv":
         source["options"] = {"header": "true"}
+    if feed.format == "xml":
+        source["records"] = "order"
     ingestion = {
         "name": f"{feed.name}_raw",
         "load_type": "cdc" if feed.is_cdc else "incremental",

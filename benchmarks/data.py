@@ -109,6 +109,11 @@ class Data:
         chunks = _make_orders(name, WIDE, rows)
         return self._keep(f"{name}-{rows}-nested", "orders.json", map(_format_nested_json, chunks))
 
+    def plain_xml(self, name: str, columns: dict[str, str], rows: int) -> Path:
+        """Return a document with an element `order` on each line, and a child for each column."""
+        chunks = _make_orders(name, columns, rows)
+        return self._keep(f"{name}-{len(columns)}x{rows}-xml", "orders.xml", _format_xml(chunks))
+
     def changes(self, keys: int, day: int) -> Path:
         """Return a day of a CDC feed. Day 1 inserts every key, and each later day changes 1%."""
         chunks = _make_changes(keys, day)
@@ -234,6 +239,15 @@ def _format_json(columns: dict[str, str], chunks: Iterable[Cells]) -> Iterator[b
             else:
                 members.append(_concatenate(f'"{name}":', cells[name]))
         yield _join_lines(_concatenate("{", pc.binary_join_element_wise(*members, ","), "}"))
+
+
+def _format_xml(chunks: Iterable[Cells]) -> Iterator[bytes]:
+    """Yield the document. No value needs escapes."""
+    yield b'<?xml version="1.0" encoding="UTF-8"?>\n<orders>\n'
+    for cells in chunks:
+        children = [_concatenate(f"<{name}>", texts, f"</{name}>") for name, texts in cells.items()]
+        yield _join_lines(_concatenate("<order>", *children, "</order>"))
+    yield b"</orders>\n"
 
 
 def _format_nested_json(cells: Cells) -> bytes:

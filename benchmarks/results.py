@@ -56,6 +56,7 @@ ROWS = [
     ),
     Row("5 million rows of JSON", "json", ("floor",), Target("0.8 of the floor", 0.8, "floor")),
     Row("1 million records of nested JSON", "nested", ("floor",)),
+    Row("1 million records of XML", "xml", ("floor",)),
     Row(
         "A day's changes to 2 million keys",
         "cdc",
@@ -81,6 +82,7 @@ ROWS = [
         Target("Under 1 GB", 1000),
         unit="MB",
     ),
+    Row("Peak memory for 1 GB of XML", "xml-memory", (), Target("Under 600 MB", 600), unit="MB"),
     Row(
         "What the driver reads of a large delivery, on a cluster",
         "cluster",

@@ -24,15 +24,17 @@ WORKLOADS = {
     "csv": workloads.measure_csv,
     "json": workloads.measure_json,
     "nested": workloads.measure_nested_json,
+    "xml": workloads.measure_xml,
     "feeds": workloads.measure_feeds,
     "idle": workloads.measure_idle_run,
     "cdc": workloads.measure_cdc_day,
     "edit": workloads.measure_edit,
     "deliveries": workloads.measure_late_delivery,
     "memory": workloads.measure_memory,
+    "xml-memory": workloads.measure_xml_memory,
     "cluster": cluster.measure_driver_share,
 }
-_MEASURED_ONCE = ("memory", "cluster")  # these are no timings
+_MEASURED_ONCE = ("memory", "xml-memory", "cluster")  # these are no timings
 _ROUNDS = 3
 _HERE = Path(__file__).resolve().parent
 _RESULTS = _HERE / "results.json"

@@ -30,6 +30,7 @@ from benchmarks.sides import Dkops, DltWithDbt, Floor, Limit, Ours, Side
 LARGE_FILE_ROWS = 5_000_000
 _HUGE_FILE_ROWS = 50_000_000
 _NESTED_ROWS = 1_000_000
+_XML_ROWS = 1_000_000
 _FEEDS = 10
 _FEED_ROWS = 10_000
 _CDC_KEYS = 2_000_000
@@ -114,6 +115,16 @@ def measure_nested_json(bench: Bench) -> Figures:
             )
 
     return bench.take_turns(_time_first_loads(sides), check)
+
+
+def measure_xml(bench: Bench) -> Figures:
+    """Time the load of an XML file to Bronze. The floor uses Spark's own XML reader."""
+    rows = bench.scale_size(_XML_ROWS)
+    feed = Feed("orders", NARROW, "xml")
+    sides = bench.make_sides(f"xml-{rows}", [feed], [Floor])
+    for side in sides:
+        side.land(feed, [bench.data.plain_xml("orders", NARROW, rows)])
+    return bench.take_turns(_time_first_loads(sides), partial(require_equal, sides, rows))
 
 
 def measure_cdc_day(bench: Bench) -> Figures:
@@ -219,14 +230,18 @@ def measure_memory(bench: Bench) -> Figures:
     feed = Feed("orders", NARROW)
     side = bench.make_ours(f"memory-{rows}", [feed])
     side.land(feed, [bench.data.plain_csv("orders", NARROW, rows)])
+    measures = {"ours": partial(_find_peak_of_first_load, side)}
+    return bench.take_turns(measures, partial(require_equal, [side], rows))
 
-    def find_peak() -> float:
-        side.empty()
-        finished = side.run()
-        print(f"  The load took {finished.seconds:.0f} s.", file=sys.stderr, flush=True)
-        return finished.peak_mb
 
-    return bench.take_turns({"ours": find_peak}, partial(require_equal, [side], rows))
+def measure_xml_memory(bench: Bench) -> Figures:
+    """Find the peak memory, in MB, of loading one XML file of just over 1 GB to Bronze."""
+    rows = bench.scale_size(LARGE_FILE_ROWS)
+    feed = Feed("orders", NARROW, "xml")
+    side = bench.make_ours(f"xml-memory-{rows}", [feed])
+    side.land(feed, [bench.data.plain_xml("orders", NARROW, rows)])
+    measures = {"ours": partial(_find_peak_of_first_load, side)}
+    return bench.take_turns(measures, partial(require_equal, [side], rows))
 
 
 def _land_small_feeds(bench: Bench, project: str, peers: Sequence[type[Side]]) -> list[Side]:
@@ -251,6 +266,14 @@ def _time_first_loads(sides: Sequence[Side]) -> dict[str, Callable[[], float]]:
 def _time_first_load(side: Side) -> float:
     side.empty()
     return side.run().seconds
+
+
+def _find_peak_of_first_load(side: Side) -> float:
+    """Return the peak memory, in MB, of a load into an empty lake."""
+    side.empty()
+    finished = side.run()
+    print(f"  The load took {finished.seconds:.0f} s.", file=sys.stderr, flush=True)
+    return finished.peak_mb
 
 
 def _time_next_day(side: Side, day: int, new_file: Path) -> float:

@@ -16,8 +16,9 @@ bronze, silver, gold = (
 )
 
 with start_jvm_session(order["conf"], Path("logs")) as spark:
+    options = {"rowTag": "order"} if order["format"] == "xml" else {"header": True}
     new = spark.read.load(
-        f"landing/{name}/{order['files']}", order["format"], order["schema"], header=True
+        f"landing/{name}/{order['files']}", order["format"], order["schema"], **options
     )
     stamps = (
         f"DATE '{order['date']}' AS _ingested_date",
