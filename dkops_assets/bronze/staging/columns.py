@@ -13,7 +13,7 @@ from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.models.table import MAX_COLUMNS, Column, TableKeys
 from dkops_assets.contracts.names import extract_signs, simplify_name, snake_case
-from dkops_assets.contracts.types.spark_types import STRING, VOID, Type, map_of
+from dkops_assets.contracts.types.spark_types import STRING, VOID, Type, array_of, map_of
 from dkops_assets.errors import DataError
 from dkops_assets.formats.columns.name_matches import list_undeclared_names, match_names
 from dkops_assets.formats.staged import FieldSummary
@@ -114,7 +114,7 @@ def list_delivered_columns(
         raise DataError(
             f'the files would give the table over {MAX_COLUMNS:,} columns. Turn off "merge_schema".'
         )
-    shaped = (_shape_column(column, files) for column in columns)
+    shaped = (_shape_column(column, files, source) for column in columns)
     return [column for column in shaped if column]
 
 
@@ -185,7 +185,9 @@ def _spell_type(kind: Type) -> str:
     return str(kind) if kind.kind == "STRING" else kind.sql
 
 
-def _shape_column(column: Column, files: Sequence[Mapping[str, FieldSummary]]) -> Column | None:
+def _shape_column(
+    column: Column, files: Sequence[Mapping[str, FieldSummary]], source: Source
+) -> Column | None:
     """Return a bare column with the shape that the files show, or None if they show none.
 
     Any other column is returned as it is.
@@ -207,6 +209,9 @@ def _shape_column(column: Column, files: Sequence[Mapping[str, FieldSummary]]) -
             field_types = {field_type for _, field_type in kind.fields}
             value_type = field_types.pop() if len(field_types) == 1 else STRING
             kind = map_of(STRING, value_type)
+        # An XML element that has not repeated yet is a list of one.
+        if source.has_elements and wanted.kind == "ARRAY" and kind.kind not in ("ARRAY", VOID.kind):
+            kind = array_of(kind)
         if kind.kind == wanted.kind:
             return column.model_copy(update={"type": kind.sql})
     return None

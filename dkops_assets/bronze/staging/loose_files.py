@@ -48,7 +48,8 @@ def read_loose_files(
         DataError: If a file, a record or a value cannot be read even as text.
     """
     engine = staging.engine
-    source = Source.model_validate({"format": format, "options": {"inferSchema": "true"}})
+    settings = {"format": format, "options": {"inferSchema": "true"}}
+    source = Source.model_validate({**settings, **FORMATS[format].diff_settings})
     base64_columns = []
     if not FORMATS[format].has_schema:
         # Only in Parquet do folders stand for columns, as Spark writes them.

@@ -28,12 +28,16 @@ from dkops_assets.formats.binary.unions import is_union
 from dkops_assets.formats.json.decoding import InvalidJson, decode_json
 from dkops_assets.formats.records import Field
 from dkops_assets.formats.values.model import JsonNumber
+from dkops_assets.formats.xml.names import TEXT_KEY
 
 _DOUBLE = Type("DOUBLE")
 # JSON's whole numbers that are too large for a LONG.
 _BEYOND_LONG = Type("DECIMAL", (38, 0))
 _BEYOND_DOUBLE = Type("LONG", (18,))  # whole numbers in text, with more digits than a DOUBLE keeps
 _MIXED = VARIANT  # values with no one shape
+# The size of an ARRAY or STRUCT shape from XML. Such a shape also holds an element that does not
+# repeat, or that is plain text.
+_FROM_ELEMENT = (0,)
 # Text cells get the first of these shapes whose pattern they all match.
 _TEXT_PATTERNS = {
     LONG: r"-?(?:0|[1-9][0-9]{0,14})",
@@ -53,19 +57,22 @@ _COMMON_SHAPES = {
 _STORED_INSTEAD = {_MIXED: STRING, _BEYOND_DOUBLE: LONG, Type("TIMESTAMP_NTZ"): TIMESTAMP}
 
 
-def find_shape(field: Field, infers_numbers: bool, holds_json: bool) -> Type:
+def find_shape(
+    field: Field, infers_numbers: bool, holds_json: bool, has_elements: bool = False
+) -> Type:
     """Return the shape of a field's values in one batch.
 
     Args:
         field: The values.
         infers_numbers: Whether text cells that are all numbers give a number, and not STRING.
         holds_json: Whether text cells are to be read as JSON.
+        has_elements: Whether the values are XML's elements.
     """
     if field.is_json or (holds_json and field.kind == STRING):
         values, _ = field.distinct(np.flatnonzero(field.has_value()))
         if not field.is_json:
             values = _parse_cells(values)
-        return join_shapes(map(_find_json_shape, values))
+        return join_shapes(map(_find_element_shape if has_elements else _find_json_shape, values))
     if field.kind != STRING or not infers_numbers:
         return field.kind
     if field.null_count == len(field):
@@ -88,6 +95,8 @@ def join_shapes(shapes: Iterable[Type]) -> Type:
         return VOID
     if len(different) == 1:
         return different[0]
+    if any(shape.is_nested and shape.size == _FROM_ELEMENT for shape in different):
+        return _join_element_shapes(different)
     kinds = {shape.kind for shape in different}
     if kinds == {"ARRAY"}:
         return array_of(join_shapes(shape.element for shape in different))
@@ -139,6 +148,30 @@ def _find_json_shape(value: Any) -> Type:
     if type(value) is int:
         return LONG if -(2**63) <= value < 2**63 else _BEYOND_LONG
     return _JSON_SCALAR_SHAPES.get(type(value), VOID)
+
+
+def _find_element_shape(value: Any) -> Type:
+    """Return the shape of an XML element's value, which is None, text, an object or a list."""
+    if isinstance(value, dict):
+        fields = tuple((key, _find_element_shape(value[key])) for key in sorted(value))
+        return Type("STRUCT", _FROM_ELEMENT, fields)
+    if isinstance(value, list):
+        item_shape = join_shapes(map(_find_element_shape, value))
+        return Type("ARRAY", _FROM_ELEMENT, array_of(item_shape).fields)
+    return VOID if value is None else STRING
+
+
+def _join_element_shapes(shapes: list[Type]) -> Type:
+    """Return the shape that holds these shapes of an XML element, of which some are nested.
+
+    An element that repeats anywhere is an ARRAY. Else its plain text is a STRUCT's field `value`.
+    """
+    if any(shape.kind == "ARRAY" for shape in shapes):
+        items = [shape.element if shape.kind == "ARRAY" else shape for shape in shapes]
+        return Type("ARRAY", _FROM_ELEMENT, array_of(join_shapes(items)).fields)
+    text_struct = Type("STRUCT", fields=((TEXT_KEY, STRING),))
+    structs = [shape if shape.kind == "STRUCT" else text_struct for shape in shapes]
+    return Type("STRUCT", _FROM_ELEMENT, _join_structs(structs).fields)
 
 
 def _join_structs(structs: Iterable[Type]) -> Type:
