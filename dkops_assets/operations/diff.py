@@ -159,7 +159,7 @@ def _resolve_side(engine: Engine, argument: str) -> Side:
     if version or is_mixed or not format_name:
         raise DataError(
             f"{argument} must be a Delta table, or files that are all .parquet, all .csv, "
-            "all .json or all workbooks."
+            "all .json, all .xml or all workbooks."
         )
     return Side(files=tuple(files), format=format_name)
 

@@ -60,7 +60,7 @@ class StoredFile:
         written = dict(self.reading.types).get(key)
         if written:
             return parse_type(written, observed=True)
-        if source.file_format and source.file_format.has_only_text:
+        if source.file_format and source.file_format.has_only_text and not source.has_elements:
             return STRING
         return VARIANT
 
