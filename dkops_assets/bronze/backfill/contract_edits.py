@@ -139,6 +139,8 @@ def build_reload_advice(view: TableView[Ledger], ingest: Ingest, ledger: Ledger)
         if settings.get(key) != earlier_settings.get(key) and matters.get(key, True)
     ]
     edits += _describe_column_edits(before, columns, ingest.contract.filter)
+    if ingest.contract.source.has_elements:
+        edits += _describe_new_xml_names(before, columns)
     if has_rejects and columns != before:
         edits.append("the columns, by which records were quarantined")
     if not edits:
@@ -193,6 +195,21 @@ def _describe_column_edits(
     for name, column in columns.items():
         if name.lower() in filtering and column != _find_reading(before, name):
             edits.append(f"{name}, by which records were filtered")
+    return edits
+
+
+def _describe_new_xml_names(
+    before: dict[str, ColumnReading], columns: dict[str, ColumnReading]
+) -> list[str]:
+    """Return a phrase for each column of an XML feed that is new, or has a new alias.
+
+    An attribute above the records is read only once it is declared, so no backfill can find it.
+    """
+    edits = []
+    for name, column in columns.items():
+        earlier = _find_reading(before, name, *column.aliases)
+        if not earlier or not set(column.aliases) <= {*earlier.aliases, *before}:
+            edits.append(f"{name}, if it is an attribute above the records")
     return edits
 
 

@@ -38,6 +38,8 @@ from dkops_assets.formats.values.model import (
 )
 from dkops_assets.formats.values.reader import ValueReader
 from dkops_assets.formats.values.texts import format_float_as_id
+from dkops_assets.formats.xml.fitting import list_possible_items
+from dkops_assets.formats.xml.names import TEXT_KEY
 from dkops_assets.graph.subjects import SubjectColumn
 from dkops_assets.graph.technical_columns import RESCUED
 from dkops_assets.validation.erased_values import ErasedValues
@@ -85,6 +87,7 @@ class SubjectSearch:
         if self._column.position:
             self.loose_names.add(simplify_name(UNDECLARED_TEXT))
         self._leniency = Leniency(source) if is_lenient(source) else None
+        self._has_elements = source.has_elements
         self._find_key = lru_cache(maxsize=1024)(self._match_key)
         conventions = [
             Convention(source.decimal or mark, source.date_order or order)
@@ -160,6 +163,8 @@ class SubjectSearch:
         """
         if value is None:
             return False
+        if self._has_elements:
+            return self._has_erased_element(value, kind, path)
         if isinstance(value, str) and (path or kind.kind == "ARRAY"):
             # A cell of a CSV file or a sheet holds what is nested as JSON text.
             value = _parse_json(value)
@@ -170,6 +175,23 @@ class SubjectSearch:
             return any(self._holds_erased(item, element, path) for item in value)
         if path:
             return isinstance(value, dict) and self._has_erased_field(value, kind, path)
+        return self._is_erased_identifier(value, kind)
+
+    def _has_erased_element(self, value: Any, kind: Type, path: Sequence[str]) -> bool:
+        """Do as `_holds_erased` for an XML element, which may repeat or not, whatever its type."""
+        if kind.kind == "ARRAY":
+            element = kind.element if kind.fields else STRING
+            items = list_possible_items(value, element)
+            return any(self._holds_erased(item, element, path) for item in items)
+        if isinstance(value, list):
+            return any(self._holds_erased(item, kind, path) for item in value)
+        if path:
+            members = value if isinstance(value, dict) else {TEXT_KEY: value}
+            return self._has_erased_field(members, kind, path)
+        return self._is_erased_identifier(value, kind)
+
+    def _is_erased_identifier(self, value: Any, kind: Type) -> bool:
+        """Tell whether a value, read as this type, is an erased subject's identifier."""
         # The list of erased subjects compares an identifier as text, as a number or as a date.
         spelling = find_spelling(kind)
         if spelling == "text":
