@@ -294,11 +294,12 @@ class Survey:
         bare_columns = [column for column in self._plan.expected if column.data_type.is_bare]
         holding_json = collect_matched_names(match_names(fields, bare_columns))
         infers_numbers = self._plan.source.is_option_on("inferSchema")
+        has_elements = self._plan.source.has_elements
 
         for name, summary in (self._file_fields | self._path_fields).items():
             if name not in fields or name in declared:
                 continue
-            shape = find_shape(fields[name], infers_numbers, holds_json=name in holding_json)
+            shape = find_shape(fields[name], infers_numbers, name in holding_json, has_elements)
             if summary.shape:
                 shape = join_shapes([summary.shape, shape])
             summary.shape = shape
