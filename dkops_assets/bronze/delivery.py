@@ -254,9 +254,12 @@ def _describe_undeclared_columns(staged: StagedDelivery, provenance: Provenance)
             file_indexes.add(member.file)
     if not names:
         return []
+    advice = 'Declare what you need, or set "merge_schema".'
+    if staged.plan.source.format == "fixed_width":  # whose text has no name to give a new column
+        advice = 'Declare a column with a "position" for what you need.'
     return [
         f"{format_list(names, 10)}{_name_files(provenance, file_indexes)}: not in the contract, "
-        f'so kept in {RESCUED}. Declare what you need, or set "merge_schema".'
+        f"so kept in {RESCUED}. {advice}"
     ]
 
 
