@@ -17,7 +17,10 @@ def plain(tmp_path):
 
 @pytest.mark.parametrize(
     ("source", "endings"),
-    [({}, ["Total,30.25", "Total,35.25"]), (TRAILER, ["END,2,30.25", "END,3,35.25"])],
+    [
+        pytest.param({}, ["Total,30.25", "Total,35.25"], marks=pytest.mark.long),
+        (TRAILER, ["END,2,30.25", "END,3,35.25"]),
+    ],
 )
 def test_a_file_may_grow_on_the_day_of_its_load(plain, source, endings):
     plain.bronze("feed", SPEC, "csv", source)
@@ -28,6 +31,7 @@ def test_a_file_may_grow_on_the_day_of_its_load(plain, source, endings):
     assert plain.rows("bronze_feed", "id") == [(1,), (2,), (3,)]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("start", ["", FIRST])
 def test_a_cut_file_waits_in_quarantine_until_it_is_whole(plain, start):
     plain.bronze("feed", SPEC, "csv", TRAILER, on_invalid="quarantine")
