@@ -210,6 +210,8 @@ class Source(Model):
         """Yield a warning for each key and reader option that has no effect on the format."""
         no_effect = f'has no effect on the format "{self.format}".'
         for key in Source.model_fields:
+            if key == "trailer":
+                continue  # One that has no effect is an error, as a cut file would pass.
             if key in _FORMAT_KEYS and getattr(self, key) and not self._takes_key(key):
                 yield f"source.{key}: {no_effect} Remove it."
         for option in self.options:
