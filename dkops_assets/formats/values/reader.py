@@ -40,6 +40,7 @@ from dkops_assets.formats.values.texts import (
     to_plain_text,
 )
 from dkops_assets.formats.values.zones import find_zone
+from dkops_assets.formats.xml.fitting import fit_element
 
 _TRUE_WORDS = ("true", "t", "yes", "y", "sí", "si", "1", "verdadero")
 _FALSE_WORDS = ("false", "f", "no", "n", "0", "falso")
@@ -105,6 +106,7 @@ class ValueReader:
         self.project_zone = find_zone(time_zone)
         self._clock_changes = source.clock_changes
         self._has_unions = bool(source.file_format and source.file_format.has_unions)
+        self._has_elements = source.has_elements
         self._text_zone_name = source.option("timeZone") or time_zone
         self._special_floats = {
             "NaN": math.nan,
@@ -133,6 +135,23 @@ class ValueReader:
         # An Avro union comes as a struct with a field for each member type, of which one is set.
         if self._has_unions:
             value = unwrap_union(value, target)
+        if self._has_elements and is_json and value is not None:
+            return self._read_element(value, target)
+        return self._read_value(value, target, is_json)
+
+    def _read_element(self, element: Any, target: Type) -> TypedValue:
+        """Convert an XML element. Attributes that the type has no place for are undeclared."""
+        value, attributes = fit_element(element, target)
+        typed = self._read_value(value, target, is_json=True)
+        if not attributes:
+            return typed
+        # A backfill reads again what a null has rescued, and must not take it for the value.
+        if typed.value is None:
+            return TypedValue(None, self._to_json(element))
+        return TypedValue(typed.value, self._to_json(attributes))
+
+    def _read_value(self, value: Any, target: Type, is_json: bool) -> TypedValue:
+        """Do as `read` for a value that its format's own rules are done with."""
         if target.kind == "VARIANT" and is_json:  # JSON's null is one of a VARIANT's values
             return TypedValue(to_json_text(value, self.project_zone, keeps_spelling=True))
         if value is None:
