@@ -307,6 +307,7 @@ class RescuedShapes:
 
     def __init__(self, file: StoredFile, known: Sequence[Column], plan: ReadingPlan) -> None:
         self._infers_numbers = plan.source.is_option_on("inferSchema")
+        self._has_elements = plan.source.has_elements
         declared = chain(*match_names(file.reading.names, known).values())
         self.fields = {
             name: FieldSummary(file.type_of(name, plan.source)) for name in (*declared, *file.keys)
@@ -332,7 +333,8 @@ class RescuedShapes:
             values: Field = JsonField(key, objects)
             if summary.kind == STRING:
                 values = Field(values.texts())
-            shape = find_shape(values, self._infers_numbers, holds_json=key in self._bare_keys)
+            holds_json = key in self._bare_keys
+            shape = find_shape(values, self._infers_numbers, holds_json, self._has_elements)
             summary.shape = join_shapes([summary.shape or VOID, shape])
 
 
