@@ -6,9 +6,11 @@ is an empty str. A number with more digits than a float keeps is a Decimal.
 
 import json
 from collections.abc import Callable, Sequence
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, timedelta, tzinfo
 from decimal import Decimal
 from typing import Any
+
+from dkops_assets.formats.values.zones import count_midnights
 
 quote_as_json: Callable[[str], str] = json.encoder.encode_basestring
 
@@ -33,28 +35,36 @@ def format_cell(cell: Any) -> str:
     return str(cell)
 
 
-def build_cell_writer(kind: str | None, null_values: Sequence[str]) -> Callable[[Any], str]:
+def build_cell_writer(
+    kind: str | None, null_values: Sequence[str], zone: tzinfo
+) -> Callable[[Any], str]:
     """Return a function that writes the cells of one column as JSON.
 
     Args:
         kind: The kind of the column's declared type, such as "STRING". None if it is undeclared.
         null_values: The texts that stand for null.
+        zone: The time zone in which the cells' times will be read.
     """
     is_text_column = kind == "STRING"
     is_float_column = kind in ("FLOAT", "DOUBLE")
     nulls = {"", *null_values}
     # The library gives a time at midnight as a date.
     midnight = " 00:00:00" if kind in ("TIMESTAMP", "TIMESTAMP_NTZ") else ""
+    has_times_of_day = False
 
     def write_cell(cell: Any) -> str:
+        nonlocal has_times_of_day
         cell_type = type(cell)
         if cell_type is str:
             return "null" if cell in nulls else quote_as_json(cell)
         if cell_type is float and not is_text_column:
             return _format_number(cell)
         if cell_type is date:
+            if kind == "TIMESTAMP" and _is_start_of_day(cell, zone, has_times_of_day):
+                return f'"{cell}"'
             return f'"{cell}{midnight}"'
         if cell_type is datetime:
+            has_times_of_day = True
             return f'"{cell}"'
         if cell_type is Decimal and is_float_column:
             # With its exponent it is a measure, which may be rounded. Without, it may be a key.
@@ -64,6 +74,16 @@ def build_cell_writer(kind: str | None, null_values: Sequence[str]) -> Callable[
         return f'"{format_cell(cell)}"'
 
     return write_cell
+
+
+def _is_start_of_day(day: date, zone: tzinfo, has_times_of_day: bool) -> bool:
+    """Tell whether a date must be written with no 00:00, as the clocks change at that time.
+
+    A date alone is read as the start of its day. But in a column that has had times of day, a
+    repeated midnight may be the second one, so it is left to `source.clock_changes`.
+    """
+    midnights = count_midnights(day, zone)
+    return midnights == 0 or (midnights == 2 and not has_times_of_day)
 
 
 def _format_number(value: float) -> str:

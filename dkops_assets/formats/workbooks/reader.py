@@ -20,6 +20,7 @@ from dkops_assets.formats.limits import UnreadableFile, UnrecognisedColumns, lis
 from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.formats.records import Records
 from dkops_assets.formats.samples import JsonSample
+from dkops_assets.formats.values.zones import find_zone
 from dkops_assets.formats.workbooks.cells import build_cell_writer, format_cell, quote_as_json
 from dkops_assets.formats.workbooks.sheets import AmbiguousSheet, Sheet, Workbook
 
@@ -47,7 +48,7 @@ def read_workbook(content: IO[bytes], plan: ReadingPlan, notes: list[str]) -> It
         raise UnrecognisedColumns(layout.describe_unrecognised(plan))
     layout.require_all_cells()
 
-    rows = _RowWriter(book.sheet, layout, plan.source, plan.expected)
+    rows = _RowWriter(book.sheet, layout, plan.source, plan.expected, plan.time_zone)
     yield from parse_in_batches(rows.write_records(), 0, plan)
     notes += book.notes
     if rows.repeated_headers:
@@ -74,7 +75,7 @@ def sample_workbook(content: IO[bytes], sheet_name: str | None) -> JsonSample:
         sample.location = {"sheet": sheet_name}
     layout = sheet.layout
     if layout:
-        sample.records = _RowWriter(sheet, layout, source, ()).write_records()
+        sample.records = _RowWriter(sheet, layout, source, (), "UTC").write_records()
         sample.options = {"header": str(bool(layout.header)).lower()}
         if not layout.header:
             sample.names_without_header = layout.names
@@ -98,11 +99,17 @@ class _RowWriter:
     """
 
     def __init__(
-        self, sheet: Sheet, layout: CsvLayout, source: Source, columns: Sequence[Column]
+        self,
+        sheet: Sheet,
+        layout: CsvLayout,
+        source: Source,
+        columns: Sequence[Column],
+        time_zone: str,
     ) -> None:
         self._sheet = sheet
         self._layout = layout
         self._null_values = source.null_values
+        self._zone = find_zone(source.option("timeZone") or time_zone)
         self._header = [normalise_header_cell(cell) for cell in layout.header]
         kind_by_column = {column.name: column.data_type.kind for column in columns}
         # The kind of each declared column's type, by the sheet's name for the column.
@@ -128,7 +135,8 @@ class _RowWriter:
         names = self._layout.names
         width = len(names)
         writers = [
-            build_cell_writer(self._declared_kinds.get(name), self._null_values) for name in names
+            build_cell_writer(self._declared_kinds.get(name), self._null_values, self._zone)
+            for name in names
         ]
         # The template is such as {"id":%s,"name":%s}, so a % in a name must be doubled.
         keys = [quote_as_json(name).replace("%", "%%") for name in names]
