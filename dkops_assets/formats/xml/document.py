@@ -7,6 +7,7 @@ child's last child, and so on. Only the elements on that edge can still grow.
 
 import re
 from collections import Counter
+from functools import partial
 from typing import NoReturn
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
@@ -17,12 +18,15 @@ from dkops_assets.formats.limits import MAX_RECORD_SIZE, UnreadableFile
 from dkops_assets.formats.xml.names import NAME_SEPARATOR
 
 MAX_DEPTH = 200  # of elements below the root
+MAX_ELEMENTS = 500_000  # in a record, each of which takes up to 400 bytes of memory
 MAX_NAMES = 100_000  # different ones in a file, since expat keeps each until the end
 _MAX_NAMES_LENGTH = 2**24  # characters of all those names together
 # Expat copies a namespace into every name in it, and a DTD's default attributes into every element
 # of their kind. Without these two limits, a small file could expand almost without end.
 _MAX_NAMESPACE_LENGTH = 1000
 _MAX_DEFAULTS_LENGTH = 200
+
+_LOOK_DEEPER = "If it holds the real records, set source.records to their path"
 
 _PIECE_SIZE = 2**16
 _LARGEST_PIECE_SIZE = 2**20
@@ -64,7 +68,6 @@ class Document:
         self.bytes_parsed = 0
         self._text = text
         self._blank_lines = 0  # before the first tag
-        self._defaults_lengths: Counter[str] = Counter()
         self._names: dict[str, str] = {}  # Expat's wrapper adds each name that it meets.
         self._names_checked = 0
         self._unfinished: Element | None = None
@@ -81,7 +84,7 @@ class Document:
         self._parser.EndElementHandler = builder.end
         self._parser.CharacterDataHandler = builder.data
         self._parser.StartNamespaceDeclHandler = _check_namespace
-        self._parser.AttlistDeclHandler = self._check_declared_attribute
+        self._parser.AttlistDeclHandler = partial(_check_declared_attribute, Counter())
         self._parser.EntityDeclHandler = _refuse_entities
         self._parser.SkippedEntityHandler = _refuse_entities
         self._parser.NotStandaloneHandler = _refuse_entities
@@ -133,10 +136,14 @@ class Document:
         if unfinished is not self._unfinished:
             self._unfinished = unfinished
             self._unfinished_since = self.bytes_parsed
-        elif self.bytes_parsed - self._unfinished_since > MAX_RECORD_SIZE:
+        size = self.bytes_parsed - self._unfinished_since
+        # Counting takes time, so it waits until the record is long enough to have too many.
+        if size > MAX_ELEMENTS * len("<a/>") and len(list(unfinished.iter())) > MAX_ELEMENTS:
+            raise UnreadableFile(f"a record has over {MAX_ELEMENTS:,} elements. {_LOOK_DEEPER}")
+        if size > MAX_RECORD_SIZE:
             raise UnreadableFile(
                 f"a record, text or comment is longer than the limit of {MAX_RECORD_SIZE // 2**20} "
-                "MiB. If it holds the real records, set source.records to their path"
+                f"MiB. {_LOOK_DEEPER}"
             )
 
     def _prepare_start(self, piece: bytes) -> bytes:
@@ -183,18 +190,6 @@ class Document:
                 f"{_MAX_NAMES_LENGTH // 2**20} MiB of them. Put names that are data in attributes"
             )
 
-    def _check_declared_attribute(
-        self, element: str, name: str, kind: str, default: str | None, is_required: int
-    ) -> None:
-        """Raise UnreadableFile if a DTD adds too much to every element of one kind."""
-        # Expat also spends time on an attribute that has no default, so that counts as 1.
-        self._defaults_lengths[element] += 1 if default is None else len(name) + len(default)
-        if self._defaults_lengths[element] > _MAX_DEFAULTS_LENGTH:
-            raise UnreadableFile(
-                f"the file's DTD gives an element over {_MAX_DEFAULTS_LENGTH} characters of "
-                "default attributes. Deliver it without the DTD"
-            )
-
 
 def too_deep_error() -> UnreadableFile:
     """Return the error for a file whose elements nest deeper than MAX_DEPTH."""
@@ -208,6 +203,22 @@ def _check_namespace(prefix: str | None, namespace: str | None) -> None:
     if len(namespace or "") > _MAX_NAMESPACE_LENGTH:
         raise UnreadableFile(
             f"the file has a namespace of over {_MAX_NAMESPACE_LENGTH:,} characters. Mend the file"
+        )
+
+
+def _check_declared_attribute(
+    lengths: Counter[str], element: str, name: str, kind: str, default: str | None, is_required: int
+) -> None:
+    """Raise UnreadableFile if a DTD adds too much to every element of one kind.
+
+    `lengths` has the characters added so far, by element. Expat passes the other arguments.
+    """
+    # Expat also spends time on an attribute that has no default, so that counts as 1.
+    lengths[element] += 1 if default is None else len(name) + len(default)
+    if lengths[element] > _MAX_DEFAULTS_LENGTH:
+        raise UnreadableFile(
+            f"the file's DTD gives an element over {_MAX_DEFAULTS_LENGTH} characters of "
+            "default attributes. Deliver it without the DTD"
         )
 
 
