@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from dkops_assets.authoring.inference.proposal import Proposal, propose
+from dkops_assets.authoring.inference.survey import Choices
 from dkops_assets.authoring.new_contracts import (
     create_missing_schemas,
     relative_schema_path,
@@ -39,7 +40,7 @@ class InferredBronze:
 
 
 def write_bronze_contracts(
-    project: Project, domain: Domain, typed_path: str, name: str | None
+    project: Project, domain: Domain, typed_path: str, name: str | None, members: str | None = None
 ) -> InferredBronze:
     """Read the data at a path, and write the contracts that load it into Bronze.
 
@@ -48,6 +49,7 @@ def write_bronze_contracts(
         domain: The domain in whose folder they are written.
         typed_path: A file, a folder or a Delta table, as the user typed it.
         name: The table's name. None takes the name of the file or folder.
+        members: A glob that chooses which members of archives are read. None reads them all.
 
     Raises:
         ContractError: The name cannot be used, or is taken.
@@ -63,7 +65,7 @@ def write_bronze_contracts(
     entity = entity_name("bronze", name)
     require_unused(project, Key(domain.name, entity), [table_file, ingestion_file], "--name")
 
-    proposal = propose(storage, path)
+    proposal = propose(storage, path, Choices(project.settings.project.timezone, members))
     portable_path = _make_path_portable(project, path, ingestion_file)
     ingestion = _build_ingestion_contract(name, portable_path, proposal)
     create_missing_schemas(project)

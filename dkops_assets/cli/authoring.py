@@ -68,13 +68,16 @@ def init_command(invocation: Invocation) -> None:
 @command("infer")
 @click.argument("path")
 @click.option("--name", metavar="NAME", help="The table's name. Default: the folder's.")
+@click.option("--members", metavar="GLOB", help="The members of archives to read. Default: all.")
 @_domain_option
-def infer_command(invocation: Invocation, path: str, name: str | None, domain: str | None) -> None:
+def infer_command(
+    invocation: Invocation, path: str, name: str | None, members: str | None, domain: str | None
+) -> None:
     """Write Bronze contracts for the files, or the Delta table, at PATH. No file is overwritten."""
     from dkops_assets.authoring.bronze_contracts import write_bronze_contracts
 
     project = invocation.load_with_mistakes()
-    bronze = write_bronze_contracts(project, _choose_domain(project, domain), path, name)
+    bronze = write_bronze_contracts(project, _choose_domain(project, domain), path, name, members)
 
     proposal = bronze.proposal
     if proposal.files:

@@ -13,18 +13,19 @@ from typing import Any
 
 from dkops_assets.authoring.inference.evidence import Evidence
 from dkops_assets.authoring.inference.names import choose_column_names, list_aliases
-from dkops_assets.authoring.inference.survey import Survey, survey_file
+from dkops_assets.authoring.inference.pooling import Pool, pool_column
+from dkops_assets.authoring.inference.survey import Choices, SeveralTables, Survey, survey_file
 from dkops_assets.authoring.inference.type_choice import (
     TypeChooser,
     choose_null_values,
     choose_pinned_settings,
-    find_common_type,
+    replace_void_with_text,
 )
 from dkops_assets.bronze.landing.listing import list_landing
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.models.table import MAX_COLUMNS
 from dkops_assets.contracts.names import simplify_name
-from dkops_assets.contracts.types.spark_types import STRING, VOID, Type, from_schema_json
+from dkops_assets.contracts.types.spark_types import VOID, from_schema_json
 from dkops_assets.errors import DataError
 from dkops_assets.formats.columns.path_values import parse_folder_values
 from dkops_assets.formats.csv.splitting import Quoted
@@ -33,17 +34,6 @@ from dkops_assets.formats.registry import FORMATS, list_titles
 from dkops_assets.storage.files import FileInfo, Storage
 
 _FAULTS_SHOWN = 5
-# Why a column stays text, by the setting that would have given it a better type.
-_DOUBTS = {
-    "decimal": (
-        "the files do not show whether 1,234 or 1.234 is a fraction. "
-        "Set source.decimal, and a DECIMAL type"
-    ),
-    "date_order": (
-        "the files do not show whether the day or the month comes first. "
-        "Set source.date_order, and DATE"
-    ),
-}
 
 
 @dataclass
@@ -67,18 +57,20 @@ class Proposal:
     notes: list[str] = field(default_factory=list)
 
 
-def propose(storage: Storage, path: str) -> Proposal:
+def propose(storage: Storage, path: str, choices: Choices) -> Proposal:
     """Return the columns and the source that fit the data at a path. Every record is read.
 
-        proposal = propose(storage, "/landing/orders")
+        proposal = propose(storage, "/landing/orders", Choices(time_zone="UTC"))
         proposal.source  # {"format": "csv", "options": {"header": "true", "sep": ";"}}
 
     Args:
         storage: Gives access to the files.
         path: A file, a folder of files, a glob or a Delta table.
+        choices: The project's time zone, and the members of archives that are to be read.
 
     Raises:
-        DataError: No file there can be read, or the files have too many columns.
+        DataError: No file there can be read, the files have too many columns, or they need
+            what only the user can say: the positions of fixed columns, or an archive's members.
     """
     if "_delta_log" in storage.list_folders(path):
         return _propose_for_delta_table(storage, path)
@@ -88,8 +80,9 @@ def propose(storage: Storage, path: str) -> Proposal:
             f"{listing.delta_table} is a Delta table. Give that folder itself as the path."
         )
 
-    surveys, location = _survey_files(storage, listing.files)
+    surveys, location = _survey_files(storage, listing.files, choices)
     faults = [f"{survey.name}: {survey.fault}." for survey in surveys if survey.fault]
+    _refuse_mostly_fixed_columns(surveys)
     file_format = _find_commonest_format(surveys)
     if not file_format:
         *titles, last_title = list_titles()
@@ -105,6 +98,8 @@ def propose(storage: Storage, path: str) -> Proposal:
         elif survey.format:
             faults.append(f"{survey.name}: the file is {survey.format.name}, unlike most.")
     proposal = _propose_for_files(in_format, file_format, location)
+    if choices.members:
+        proposal.source["members"] = choices.members
     if len(proposal.columns) > MAX_COLUMNS:
         raise DataError(
             f"{path}: the files have {len(proposal.columns):,} columns; "
@@ -119,20 +114,30 @@ def propose(storage: Storage, path: str) -> Proposal:
     return proposal
 
 
-def _survey_files(storage: Storage, files: list[FileInfo]) -> tuple[list[Survey], dict[str, str]]:
+def _refuse_mostly_fixed_columns(surveys: list[Survey]) -> None:
+    """Raise DataError, naming `fixed_width`, if at least half of the files have fixed columns."""
+    fixed = [survey for survey in surveys if survey.has_fixed_columns]
+    readable = [survey for survey in surveys if survey.columns]
+    if fixed and len(fixed) >= len(readable):
+        raise DataError(f"{fixed[0].name}: {fixed[0].fault}.")
+
+
+def _survey_files(
+    storage: Storage, files: list[FileInfo], choices: Choices
+) -> tuple[list[Survey], dict[str, str]]:
     """Survey all files, and return the surveys and the location of the records in most files.
 
     A location is a key of `source`, such as `{"sheet": "Sales"}`. The contract can state only one,
     so a file that had its records elsewhere is surveyed again with that location.
     """
-    surveys_by_file = {file: _survey_stored_file(storage, file) for file in files}
+    surveys_by_file = {file: _survey_stored_file(storage, file, choices) for file in files}
     all_surveys = chain.from_iterable(surveys_by_file.values())
     votes = Counter(tuple(survey.location.items()) for survey in all_surveys if survey.records)
     location = dict(max(votes, key=votes.__getitem__, default=()))
     for file, surveys in surveys_by_file.items():
         if any(_was_read_elsewhere(survey, location) for survey in surveys):
             source = Source.model_validate(location)
-            surveys_by_file[file] = _survey_stored_file(storage, file, source)
+            surveys_by_file[file] = _survey_stored_file(storage, file, choices, source)
     return list(chain.from_iterable(surveys_by_file.values())), location
 
 
@@ -146,21 +151,26 @@ def _was_read_elsewhere(survey: Survey, location: dict[str, str]) -> bool:
 
 
 def _survey_stored_file(
-    storage: Storage, file: FileInfo, location: Source | None = None
+    storage: Storage, file: FileInfo, choices: Choices, location: Source | None = None
 ) -> list[Survey]:
     """Return the surveys of a file's members, with a column for each `key=value` folder.
 
     A member is one data file in an archive, or the file itself if it is no archive. A `location`
     says which sheet or JSON array to read. With None, the format looks for the records.
     """
-    with storage.open(file.path) as stream:
-        surveys = survey_file(file.name, stream, location)
+    try:
+        with storage.open(file.path) as stream:
+            surveys = survey_file(file.name, stream, location, choices)
+    except SeveralTables as error:
+        raise DataError(
+            f"{error}.\nWith --members GLOB, dkops infer writes the contracts for one table."
+        ) from error
     for survey in surveys:
         for key, value in parse_folder_values(file.name).items():
             if survey.columns and simplify_name(key) not in map(simplify_name, survey.columns):
-                evidence = Evidence()
+                evidence = Evidence(choices.time_zone)
                 # Like a quoted cell, a folder's value is never one of `null_values`.
-                evidence.add_texts([Quoted(value or "")])
+                evidence.add_cells([Quoted(value or "")])
                 survey.columns[key] = evidence
     return surveys
 
@@ -186,15 +196,29 @@ def _propose_for_files(
         f'The records were taken from "{value}". If they are elsewhere, change source.{key}.'
         for key, value in location.items()
     ]
+    spellings = choose_column_names(list(survey.columns) for survey in surveys)
+    pools = _pool_columns(surveys, spellings, file_format.has_only_text)
     # The decimal mark and date order that the files prove, such as {"date_order": "dmy"}.
-    pinned = choose_pinned_settings(surveys)
-    nulls = choose_null_values(surveys, pinned)
+    pinned = choose_pinned_settings(pools)
+    nulls = choose_null_values(pools, pinned)
     if nulls:
         source["null_values"] = sorted(nulls)
         notes.append(
             f"{', '.join(sorted(nulls))}: taken for null. If not, change source.null_values."
         )
-    columns = _propose_columns(surveys, pinned, nulls, notes)
+    columns = _propose_columns(TypeChooser(pools, pinned, nulls), spellings, notes)
+
+    notes += [
+        f"{column['name']} keeps local times, since the clocks repeat or skip one of them. For a "
+        'TIMESTAMP, set source.clock_changes to "earlier" or "later".'
+        for column in columns
+        if "TIMESTAMP_NTZ" in column["type"]
+    ]
+    if file_format.name == "csv" and len(columns) == 1:
+        notes.append(
+            "No separator splits the lines, so they are one column. If they have columns at fixed "
+            'positions, use the format "fixed_width" instead.'
+        )
 
     options = _find_common_options(surveys)
     if options:
@@ -208,11 +232,7 @@ def _propose_for_files(
             "Files without a header take their names from source.schema. "
             "Rename them in both contracts."
         )
-    for setting, value in pinned.items():
-        # Where a file has real numbers, their dots say nothing about the numbers in its texts.
-        # So source.decimal is proposed only for a format such as CSV, in which every value is text.
-        if setting != "decimal" or file_format.has_only_text:
-            source[setting] = value
+    source.update(pinned)
 
     file_count = len({survey.name for survey in surveys})
     record_count = sum(survey.records for survey in surveys)
@@ -236,59 +256,51 @@ def _find_common_options(surveys: list[Survey]) -> dict[str, str]:
     return options
 
 
-def _propose_columns(
-    surveys: list[Survey], pinned: dict[str, str], nulls: frozenset[str], notes: list[str]
-) -> list[dict[str, Any]]:
-    """Return each column of the files as a contract spells it, with its name, type and aliases.
+def _pool_columns(
+    surveys: list[Survey], spellings: dict[str, list[str]], has_only_text: bool
+) -> list[Pool]:
+    """Return what all files have shown of each column.
 
     Args:
-        surveys: What each file has shown.
-        pinned: The decimal mark and the date order that the contract will state.
-        nulls: The contract's `null_values`.
-        notes: The list to which a note is added where a column stays text for lack of evidence.
+        spellings: For each column's name, the names that it has in the files.
+        has_only_text: Whether the files' format has no types.
+    """
+    pools = []
+    for name, names_in_files in spellings.items():
+        findings = []
+        for survey in surveys:
+            findings += [survey.columns[key] for key in names_in_files if key in survey.columns]
+        pools.append(pool_column(name, findings, has_only_text))
+    return pools
+
+
+def _propose_columns(
+    chooser: TypeChooser, spellings: dict[str, list[str]], notes: list[str]
+) -> list[dict[str, Any]]:
+    """Return each column as a contract spells it, with its name, type, format and aliases.
+
+    Args:
+        chooser: Has what the files have shown of each column, and the contract's settings.
+        spellings: For each column's name, the names that it has in the files.
+        notes: The list to which a note is added where a column stays text against appearances.
     """
     columns = []
-    headers = [list(survey.columns) for survey in surveys]
-    for name, spellings in choose_column_names(headers).items():
-        types, doubts = _choose_types(surveys, spellings, pinned, nulls)
-        column_type = find_common_type(types)
-        if doubts:
-            notes.append(f"{name} stays text: {_DOUBTS[doubts[0]]}.")
+    for pool in chooser.columns:
+        name = pool.label
+        choice = chooser.choose(pool)
+        notes += choice.notes
         # VOID is the type of a column without any value.
-        elif set(types) == {VOID}:
+        if choice.type == VOID:
             notes.append(f"{name} has no values yet, so it is text.")
-        elif column_type == STRING and set(types) - {STRING, VOID}:
-            notes.append(f"{name} stays text: its type differs from file to file.")
 
-        column: dict[str, Any] = {"name": name, "type": column_type.written}
-        aliases = list_aliases(name, spellings)
+        column: dict[str, Any] = {"name": name, "type": replace_void_with_text(choice.type).written}
+        if choice.patterns:
+            column["format"] = list(dict.fromkeys(choice.patterns))
+        aliases = list_aliases(name, spellings[name])
         if aliases:
             column["aliases"] = aliases
         columns.append(column)
     return columns
-
-
-def _choose_types(
-    surveys: list[Survey], spellings: list[str], pinned: dict[str, str], nulls: frozenset[str]
-) -> tuple[list[Type], list[str]]:
-    """Choose a type for one column in each file that has it under one of these spellings.
-
-    `pinned` and `nulls` are the settings and the `null_values` that the contract will state.
-
-    Returns:
-        The different types, and the settings for want of which some file's column stayed text.
-    """
-    types = []
-    doubts = []
-    for survey in surveys:
-        for spelling in spellings:
-            if spelling not in survey.columns:
-                continue
-            chooser = TypeChooser(pinned, survey, nulls)
-            types.append(chooser.choose(survey.columns[spelling]))
-            if chooser.doubt:
-                doubts.append(chooser.doubt)
-    return list(dict.fromkeys(types)), doubts
 
 
 def _propose_for_delta_table(storage: Storage, path: str) -> Proposal:
@@ -306,7 +318,9 @@ def _propose_for_delta_table(storage: Storage, path: str) -> Proposal:
 
     survey = Survey(path, columns=dict(from_schema_json(schema).fields))
     notes: list[str] = []
-    columns = _propose_columns([survey], {}, frozenset(), notes)
+    spellings = choose_column_names([list(survey.columns)])
+    pools = _pool_columns([survey], spellings, has_only_text=False)
+    columns = _propose_columns(TypeChooser(pools, {}, frozenset()), spellings, notes)
     for column, stored_field in zip(columns, schema["fields"], strict=True):
         comment = stored_field.get("metadata", {}).get("comment")
         if comment:
