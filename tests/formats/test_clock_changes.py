@@ -1,13 +1,20 @@
 """A local time that the clocks repeat or skip is invalid, until `source.clock_changes` chooses."""
 
+import io
 from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
+from dkops_assets.contracts.models.source import Source
+from dkops_assets.contracts.models.table import Column
 from dkops_assets.formats import records
+from dkops_assets.formats.plan import ReadingPlan
+from dkops_assets.formats.pulls.layout import ERROR, TEXT, PullLayout
 from dkops_assets.formats.staged import FAULTS, Fault
+from dkops_assets.formats.staging import Stager
 from dkops_assets.graph.technical_columns import RESCUED
 from tests.formats.reading import stage
 from tests.formats.samples import avro_of, parquet, xlsx
@@ -184,3 +191,26 @@ def test_the_time_is_rescued_as_written_also_under_an_alias(tmp_path):
     _, [_, row] = stage(tmp_path, [content], spec, "json", MADRID)
     assert (row["at"], row[RESCUED]) == (None, '{"at":"2025-10-26 2:30"}')
     assert row[FAULTS] == [{"rule": Fault.CLOCK_CHANGE.rule(0), "value": "2025-10-26 2:30"}]
+
+
+def test_a_workbooks_date_is_the_start_of_its_day(tmp_path):
+    content = xlsx(events=[["at"], [datetime(2026, 9, 5, 12)], [date(2026, 9, 6)]])
+    _, start = read_file(tmp_path, content, "xlsx", SANTIAGO, clock_changes="earlier")
+    assert start == datetime(2026, 9, 6, 4, tzinfo=UTC)
+
+
+def test_a_workbooks_repeated_midnight_is_refused_only_below_times_of_day(tmp_path):
+    rows = [["at"], [date(2025, 11, 2)], [datetime(2025, 11, 1, 23)], [datetime(2025, 11, 2)]]
+    first, _, last = read_file(tmp_path, xlsx(events=rows), "xlsx", "America/Havana")
+    assert (first, last) == (datetime(2025, 11, 2, 4, tzinfo=UTC), REFUSED)
+
+
+def test_a_streams_message_is_judged_like_a_files_record(tmp_path):
+    declared = (Column(name="at", type="TIMESTAMP"),)
+    plan = ReadingPlan(Source(), declared, declared, MADRID, pull=PullLayout(None, ()))
+    pull = {TEXT: [f'{{"at": "{REPEATED}"}}'], ERROR: pa.nulls(1, pa.string())}
+    stager = Stager(plan, tmp_path / "staged")
+    stager.stage_file(0, "pull.parquet", io.BytesIO(parquet(**pull)))
+    stager.close()
+    [row] = pq.read_table(tmp_path / "staged").to_pylist()
+    assert row[FAULTS] == [{"rule": Fault.CLOCK_CHANGE.rule(0), "value": str(REPEATED)}]
