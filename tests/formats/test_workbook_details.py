@@ -110,6 +110,9 @@ def test_whole_numbers_keep_their_digits_in_every_kind_of_column(tmp_path, write
     ("stored", "kind", "expected"),
     [
         ("0.30000000000000004", "STRING", "0.3"),
+        ("1100000000000000.1", "LONG", 1100000000000000),
+        ("3333333333333333.5", "DECIMAL(20,0)", 3333333333333330),
+        ("33333333333333330000", "DOUBLE", 1e20 / 3),
         ("4.100000000000011E+15", "LONG", 4100000000000011),
         ("9.007199254740993E15", "LONG", 9007199254740993),
         ("9007199254740993.0", "STRING", "9007199254740993"),
@@ -175,7 +178,8 @@ IN_1900 = {
     (-693593, DAY): "0001-01-01",
     (-693594, DAY): NO_SUCH_DATE,
     (-1, DAY): "1899-12-29",
-    (0, DAY): NO_SUCH_DATE,
+    (0, DAY): "00:00:00",
+    (0.25, DAY): "06:00:00",
     (0.25, MOMENT): "06:00:00",
     (1, DAY): "1900-01-01",
     (59.5, MOMENT): "1900-02-28 12:00:00",
@@ -221,22 +225,36 @@ def test_a_time_with_no_date_fills_no_timestamp(tmp_path):
     assert values(tmp_path, content, "TIMESTAMP_NTZ") == [datetime(1887, 6, 15), Bad("")]
 
 
-def test_a_false_date_may_stand_for_null(tmp_path):
-    content = xlsx_of_serials([(0, DAY)])
-    assert texts(tmp_path, content, null_values=["1900-01-00"]) == [None]
+@pytest.mark.parametrize(("serial", "text"), [(0, "00:00:00"), (60, "1900-02-29")])
+def test_a_zero_or_false_date_may_stand_for_null(tmp_path, serial, text):
+    content = xlsx_of_serials([(serial, DAY)])
+    _, (row,) = stage(tmp_path, [content], "id LONG; v DATE", "xlsx", null_values=[text])
+    assert row["v"] is None and not row[FAULTS]
+
+
+def test_the_dates_that_xlwt_was_given_are_read(tmp_path):
+    days = [datetime(1887, 6, 15, 6), datetime(1899, 12, 30), datetime(1900, 1, 1)]
+    content = xls_of_serials([(day, MOMENT) for day in days], user_name="None")
+    assert values(tmp_path, content, "TIMESTAMP_NTZ") == days
 
 
 @pytest.mark.parametrize(
     ("file_version", "user_name", "expected"),
     [
-        ('appName="Calc"', "\4\0\0Calc", ["1887-06-15", DISPUTED, "1900-03-01"]),
-        ('appName="xl" rupBuild="4505"', "None", [DISPUTED, "1900-01-02", "1900-03-01"]),
+        (
+            'appName="Calc"',
+            "\4\0\0Calc",
+            ["1887-06-15", "1900-01-01", "1900-01-01", DISPUTED, "1900-02-28", "1900-03-01"],
+        ),
+        (
+            'appName="xl" rupBuild="4505"',
+            "None",
+            ["1887-06-16", "1900-01-01", "1900-01-02", "1900-01-03", NO_SUCH_DATE, "1900-03-01"],
+        ),
     ],
 )
-def test_a_date_that_its_writer_counts_otherwise_is_invalid(
-    tmp_path, file_version, user_name, expected
-):
-    cells = [(-4581, DAY), (2, DAY), (61, DAY)]
+def test_an_early_date_is_counted_as_its_writer_counts(tmp_path, file_version, user_name, expected):
+    cells = [(serial, DAY) for serial in (-4581, 1, 2, 3, 60, 61)]
     mark = {"<workbookPr": f"<fileVersion {file_version}/><workbookPr"}
     content = edit(xlsx_of_serials(cells), "xl/workbook.xml", mark)
     content = edit(content, "docProps/app.xml", {"Microsoft Excel": "LibreOffice"})

@@ -89,12 +89,12 @@ def _is_start_of_day(day: date, zone: tzinfo, has_times_of_day: bool) -> bool:
 def _format_number(value: float) -> str:
     """Return a number with the 15 digits that Excel shows, so that 0.1 + 0.2 is 0.3.
 
-    A number with more than 15 digits before its point may be a key, and keeps them all. Only a
-    number that is extremely large or small gets an exponent.
+    A whole number with more than 15 digits may be a key, and keeps them all. Only a number
+    that is extremely large or small gets an exponent.
     """
     text = f"{value + 0.0:.15g}"  # Adding zero turns -0.0 into 0.0.
     if "e" not in text or not 1e-20 < abs(value) < _FIRST_WITH_EXPONENT:
         return text
-    if abs(value) >= _FIRST_OF_16_DIGITS and float(text) != value:
+    if abs(value) >= _FIRST_OF_16_DIGITS and value.is_integer() and float(text) != value:
         return f"{Decimal(value):f}"
     return f"{Decimal(text):f}"

@@ -10,6 +10,9 @@ number format says that it is a date. In the 1904 system, serial 0 is 1 January 
 | 0        | "0 January 1900"           | 30 December 1899                 |
 | 1 to 59  | 1 January to 28 February   | one day earlier                  |
 | 60       | a false "29 February 1900" | 28 February 1900                 |
+
+A serial from 0 to below 1 has no day in that system. It stays the time of day that the library
+gives, whatever its format.
 """
 
 import re
@@ -19,24 +22,18 @@ from enum import Enum, auto
 
 from dkops_assets.formats.workbooks.details import CellError
 
-FIRST_AGREED_SERIAL = 61
-
+_FIRST_AGREED_SERIAL = 61
 _FALSE_LEAP_DAY = 60
-_DAY_ZERO_OF_1900 = datetime(1899, 12, 30)
+_DAY_ZERO_OF_LIBREOFFICE = datetime(1899, 12, 30)
+_DAY_ZERO_OF_EXCEL = datetime(1899, 12, 31)
 _DAY_ZERO_OF_1904 = datetime(1904, 1, 1)
 _MILLISECONDS_A_DAY = 86_400_000
 
+_BUILT_IN_DATE_FORMATS = (14, 15, 16, 17, 22)
 # What a number format prints as it is: "text", \x, padding such as _x or *x, and [Red] or [$-409].
 _LITERALS = re.compile(r'"[^"]*"|[\\_*].|\[[^\]]*\]|am/pm')
 # Elapsed time, such as [h] in [h]:mm.
 _ELAPSED_TIME = re.compile(r"\[(?:h+|m+|s+)\]")
-
-
-class DateStyle(Enum):
-    """What a number format shows, if it shows a date."""
-
-    DATE = auto()
-    DATE_AND_TIME = auto()
 
 
 class Writer(Enum):
@@ -45,33 +42,27 @@ class Writer(Enum):
     USUAL = auto()
     # A serial from 1 to 60 may have been typed in LibreOffice, or kept from an Excel file.
     LIBREOFFICE = auto()
-    # XlsxWriter and xlwt count back from 31 December 1899, so their files show another day than
-    # the one that they were given.
+    # XlsxWriter and xlwt count back from 31 December 1899, where others count from the 30th.
     COUNTS_FROM_31_DECEMBER = auto()
 
 
-_BUILT_IN_STYLES = dict.fromkeys((14, 15, 16, 17), DateStyle.DATE) | {22: DateStyle.DATE_AND_TIME}
-
-
-def find_date_style(format_id: int, format_code: str | None) -> DateStyle | None:
-    """Return what a number format shows, or None for a number, a time of day or a duration.
+def is_date_format(format_id: int, format_code: str | None) -> bool:
+    """Tell whether a number format shows a date, and not a number, a time of day or a duration.
 
     Args:
         format_id: The format's number in the workbook.
         format_code: Its pattern, such as "dd/mm/yyyy". None for a format that is built in.
     """
     if format_code is None:
-        return _BUILT_IN_STYLES.get(format_id)
+        return format_id in _BUILT_IN_DATE_FORMATS
     code = format_code.lower()
     if _ELAPSED_TIME.search(code):
-        return None
+        return False
     first_section = _LITERALS.sub("", code).partition(";")[0]
     shows_time = "h" in first_section or "s" in first_section
     # Beside hours or seconds, "m" and "mm" are minutes.
     shows_month = "mmm" in first_section or ("m" in first_section and not shows_time)
-    if not (shows_month or "d" in first_section or "y" in first_section):
-        return None
-    return DateStyle.DATE_AND_TIME if shows_time else DateStyle.DATE
+    return shows_month or "d" in first_section or "y" in first_section
 
 
 @dataclass(frozen=True)
@@ -83,13 +74,12 @@ class DateSystem:
 
     def may_be_misread(self, serial: float) -> bool:
         """Tell whether the library may give the wrong value for a date with this serial."""
-        if serial < 1:
-            return True
-        if self.is_1904 or not serial < FIRST_AGREED_SERIAL:
-            return False
-        return serial >= _FALSE_LEAP_DAY or self.writer is Writer.LIBREOFFICE
+        if self.is_1904:
+            return serial < 1
+        first_misread = 1 if self.writer is Writer.LIBREOFFICE else _FALSE_LEAP_DAY
+        return serial < 0 or first_misread <= serial < _FIRST_AGREED_SERIAL
 
-    def read_early_date(self, serial: float, style: DateStyle) -> date | CellError | None:
+    def read_early_date(self, serial: float) -> date | CellError | None:
         """Return a date cell's value, or an error if the value cannot be known.
 
         The result is None if the library's value is right.
@@ -98,17 +88,29 @@ class DateSystem:
             return None
         if self.is_1904:
             return _add_days(_DAY_ZERO_OF_1904, serial)
+        if serial < 0 and self.writer is Writer.COUNTS_FROM_31_DECEMBER:
+            return _add_days(_DAY_ZERO_OF_EXCEL, serial)
         if serial < 0:
-            if self.writer is Writer.COUNTS_FROM_31_DECEMBER:
-                return _build_disputed_date(serial)
-            return _add_days(_DAY_ZERO_OF_1900, serial)
-        if serial < 1 and style is DateStyle.DATE_AND_TIME:
-            return None  # a time of day, with no date
-        if serial < 1:
-            return _build_false_date("1900-01-00")
+            return _add_days(_DAY_ZERO_OF_LIBREOFFICE, serial)
         if self.writer is Writer.LIBREOFFICE:
-            return _build_disputed_date(serial)
+            return _read_date_of_libreoffice(serial)
         return _build_false_date("1900-02-29")
+
+
+def _read_date_of_libreoffice(serial: float) -> date | CellError:
+    """Return the date of a serial from 1 to 60 that was typed in LibreOffice, or kept from Excel.
+
+    The common placeholder 1 January 1900 is serial 1 from Excel, and serial 2 from LibreOffice.
+    Serial 60 is a real day only in LibreOffice. Nothing tells which day the others are.
+    """
+    day = int(serial)
+    if day == 1:
+        return _add_days(_DAY_ZERO_OF_EXCEL, serial)
+    if day in (2, _FALSE_LEAP_DAY):
+        return _add_days(_DAY_ZERO_OF_LIBREOFFICE, serial)
+    return CellError(
+        f"serial {serial:.15g}", "an early date that could be either of two days", "Save it as text"
+    )
 
 
 def _add_days(day_zero: datetime, serial: float) -> date | CellError:
@@ -125,9 +127,3 @@ def _add_days(day_zero: datetime, serial: float) -> date | CellError:
 
 def _build_false_date(text: str) -> CellError:
     return CellError(text, "a date that does not exist")
-
-
-def _build_disputed_date(serial: float) -> CellError:
-    return CellError(
-        f"serial {serial:.15g}", "an early date that could be either of two days", "Save it as text"
-    )

@@ -14,7 +14,7 @@ from typing import IO, Any
 import xlrd
 
 from dkops_assets.formats.workbooks.details import CellError, SheetDetails
-from dkops_assets.formats.workbooks.serial_dates import DateSystem, Writer, find_date_style
+from dkops_assets.formats.workbooks.serial_dates import DateSystem, Writer, is_date_format
 
 # These programs leave their own mark where Excel saves the user's name.
 _WRITER_BY_MARK = {
@@ -54,7 +54,7 @@ def find_xls_details(content: IO[bytes], sheet_name: str) -> SheetDetails:
             if cell_type == xlrd.XL_CELL_ERROR:
                 text = xlrd.error_text_from_code.get(values[column])
                 details.correct_cell(row, column, CellError.from_text(text))
-            elif cell_type == xlrd.XL_CELL_DATE and _needs_format(values[column], dates):
+            elif cell_type == xlrd.XL_CELL_DATE and dates.may_be_misread(values[column]):
                 early_dates.append((row, column))
     if early_dates:
         _correct_dates(content, sheet_name, early_dates, dates, details)
@@ -67,12 +67,6 @@ def _identify_writer(stream: bytes) -> Writer:
         if record_type == _USER_RECORD:
             return _WRITER_BY_MARK.get(body.rstrip(), Writer.USUAL)
     return Writer.USUAL
-
-
-def _needs_format(serial: float, dates: DateSystem) -> bool:
-    """Tell whether a date or time cell may be misread, which only its number format can settle."""
-    is_time_of_day = 0 < serial < 1 and not dates.is_1904
-    return not is_time_of_day and dates.may_be_misread(serial)
 
 
 def _correct_dates(
@@ -90,10 +84,8 @@ def _correct_dates(
         sheet = book.sheet_by_name(sheet_name)
     for row, column in cells:
         format_id = book.xf_list[sheet.cell_xf_index(row, column)].format_key
-        style = find_date_style(format_id, book.format_map[format_id].format_str)
-        if style:
-            value = dates.read_early_date(sheet.cell_value(row, column), style)
-            details.correct_cell(row, column, value)
+        if is_date_format(format_id, book.format_map[format_id].format_str):
+            details.correct_cell(row, column, dates.read_early_date(sheet.cell_value(row, column)))
 
 
 @contextmanager

@@ -22,12 +22,7 @@ from dkops_assets.formats.workbooks.details import (
     parse_column,
     read_long_number,
 )
-from dkops_assets.formats.workbooks.serial_dates import (
-    DateStyle,
-    DateSystem,
-    Writer,
-    find_date_style,
-)
+from dkops_assets.formats.workbooks.serial_dates import DateSystem, Writer, is_date_format
 
 _NO_RESULT = "a formula with no saved result"
 _NOT_COMPUTED = CellError(_NO_RESULT, _NO_RESULT, "Open and save the workbook")
@@ -125,21 +120,20 @@ class XlsxDetailFinder:
                 paths[link.get("Id", "")] = target.lstrip("/").lower()
         return paths
 
-    def _read_date_styles(self) -> dict[str, DateStyle]:
+    def _read_date_styles(self) -> set[str]:
         """Return the cell styles that show a date, by the number that a cell's attribute s has."""
         if "xl/styles.xml" not in self._members:
-            return {}
+            return set()
         styles = self._parse_member("xl/styles.xml")
         codes = {
             number_format.get("numFmtId"): number_format.get("formatCode")
             for number_format in styles.iterfind("{*}numFmts/{*}numFmt")
         }
-        date_styles = {}
+        date_styles = set()
         for number, cell_style in enumerate(styles.iterfind("{*}cellXfs/{*}xf")):
             format_id = cell_style.get("numFmtId") or "0"
-            date_style = find_date_style(int(format_id), codes.get(format_id))
-            if date_style:
-                date_styles[str(number)] = date_style
+            if is_date_format(int(format_id), codes.get(format_id)):
+                date_styles.add(str(number))
         return date_styles
 
     def _search_sheet(self, sheet: str, path: str) -> bool:
@@ -197,14 +191,13 @@ class XlsxDetailFinder:
 
     def _read_number(self, text: str, style: str) -> CellError | Decimal | date | None:
         """Return what a number cell with this style holds, or None if the library has it right."""
-        date_style = self._date_styles.get(style)
-        if not date_style:
+        if style not in self._date_styles:
             return read_long_number(text)
         try:
             serial = float(text)
         except ValueError:
             return None  # The library gives such a cell as text.
-        return self._dates.read_early_date(serial, date_style)
+        return self._dates.read_early_date(serial)
 
 
 def _may_have_errors(xml: bytes, computes_on_load: bool) -> bool:
@@ -218,7 +211,7 @@ def _may_have_early_dates(xml: bytes, date_styles: Collection[str]) -> bool:
     """Tell whether some of a sheet's XML may hold an early date with one of these styles."""
     if not date_styles:
         return False
-    return bool(re.search(_EARLY_DATE % "|".join(date_styles).encode(), xml))
+    return bool(re.search(_EARLY_DATE % "|".join(sorted(date_styles)).encode(), xml))
 
 
 def _add_totals_row(table: ElementTree.Element, details: SheetDetails) -> None:
