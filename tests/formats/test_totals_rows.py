@@ -81,6 +81,7 @@ def test_however_the_numbers_are_written_or_declared(tmp_path, content, spec):
         ("sku,units,site\nTotal,10,a\nTotal,20,b\nTotal,30,c\n", False),
         (RECORDS + "Total Energies,30,east\n", True),
         ("sku,units,staff\nA,10,1\nB,20,1\nTotal,7,2\n", True),
+        ("sku,units,day\nA,10,2026-03-01\nB,20,2026-03-02\nTotal Gas,30,2026-03-03\n", True),
         ("units,sku\n1,Avia\n2,Galp\n3,Total\n", True),
         ("sku,units\nA,0.33\nB,0.33\nTotal,0.67\n", True),
     ],
@@ -103,6 +104,26 @@ def test_totals_that_invalid_records_may_explain_are_invalid_too(tmp_path, bad_r
     assert load(tmp_path, RECORDS + bad_record + "Total,7,\n")[:2] == (["A", "B", "Total"], 1)
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        RECORDS + "C,5,east,extra\nTotal,500,west\n",
+        RECORDS + "C,five,east\nTotal,500,west\n",
+        "sku,units\nA,10\nB,20\nC,five\nTotal,500\n",
+        "sku,units\nA,10\nB,20\nC,5,extra\nTotal,500\n",
+    ],
+)
+def test_a_large_company_named_total_stays_beside_an_invalid_record(tmp_path, content):
+    valid, invalid, (note,) = load(tmp_path, content)
+    assert (valid, invalid) == (["A", "B", "Total"], 1)
+    assert "exceeds the sums" in note
+
+
+def test_totals_without_a_gap_are_invalid_if_an_invalid_record_has_the_rest(tmp_path):
+    content = "sku;units\nA;10\nB;20\nC;D;1.005,5\nTotal;1.035,5\n"
+    assert load(tmp_path, content)[:2] == (["A", "B"], 2)
+
+
 @pytest.mark.parametrize("count", [2, 150])
 @pytest.mark.parametrize("kind", ["STRING", "DOUBLE"])
 def test_a_workbook_adds_binary_floats(tmp_path, count, kind):
@@ -121,6 +142,11 @@ def test_each_member_of_a_zip_has_its_own_totals(tmp_path):
 def test_a_trailer_may_follow_and_does_not_count_the_totals(tmp_path):
     trailer = r"END,(?P<rows>\d+),(?P<units>\d+)"
     assert load(tmp_path, RECORDS + "Total,30,\nEND,2,30", trailer=trailer)[:2] == (["A", "B"], 0)
+
+
+def test_nor_does_it_count_totals_that_cannot_be_checked(tmp_path):
+    content = RECORDS + "C,5,east,extra\nTotal,35,\nEND,3"
+    assert load(tmp_path, content, trailer=r"END,(?P<rows>\d+)")[:2] == (["A", "B"], 2)
 
 
 @pytest.mark.parametrize("count", [119, 120, 121, 360])

@@ -18,6 +18,7 @@ _QUALIFIERS = frozenset(
     | {"gran", "general", "generales", "global", "final", "neto", "acumulado", "de", "del"}
 )
 _WORD = re.compile(r"[^\W\d_]+")  # a run of letters
+_DATE = re.compile(r"[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4}")
 
 
 class Label(IntEnum):
@@ -48,6 +49,11 @@ def classify_label(cell: object) -> Label:
 def has_words(cell: object) -> bool:
     """Tell whether a cell is text with letters, and so is no number, date or dash."""
     return isinstance(cell, str) and _WORD.search(cell) is not None
+
+
+def has_date(cell: object) -> bool:
+    """Tell whether a cell is text with a date in figures."""
+    return isinstance(cell, str) and _DATE.search(cell) is not None
 
 
 def may_contain_label(record_text: str) -> bool:

@@ -37,6 +37,11 @@ class LastRow:
             return Label.PLAIN
         return max(map(classify_label, word_cells), default=Label.NONE)
 
+    @property
+    def has_gaps(self) -> bool:
+        """Whether the row leaves a column empty, as totals do under a column of text."""
+        return sum(cell != "" for cell in self.cells.values()) < len(self.batch.fields)
+
     def shift_cells(self, shift: int) -> dict[str, Any]:
         """Return the cells by name, as if each stood so many columns further to the right."""
         names = list(self.batch.fields)

@@ -3,6 +3,7 @@
 `totals_row` decides from these comparisons whether the row holds totals.
 """
 
+import re
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -13,7 +14,7 @@ from dkops_assets.formats.columns.conventions import find_marks
 from dkops_assets.formats.columns.name_matches import collect_matched_names, match_names
 from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.formats.records import Records
-from dkops_assets.formats.totals.labels import classify_label, has_words
+from dkops_assets.formats.totals.labels import classify_label, has_date, has_words
 from dkops_assets.formats.totals.sums import (
     EXACT,
     ColumnSum,
@@ -24,6 +25,7 @@ from dkops_assets.formats.values.model import COMMA, DOT, UNKNOWN
 
 # A program that adds binary floats is off by less than this share of the numbers' magnitude.
 _FLOAT_ERROR = Decimal("1e-12")
+_WHOLE_NUMBER = re.compile(r"[0-9]{1,38}(?:[.,' ][0-9]{3}){0,12}")
 
 
 @dataclass(frozen=True)
@@ -34,13 +36,17 @@ class Comparison:
     column: ColumnSum
 
     @property
+    def difference(self) -> Decimal:
+        """How far the number is from the sum."""
+        return EXACT.subtract(self.stated, self.column.total).copy_abs()
+
+    @property
     def is_match(self) -> bool:
         """Whether the number is the sum: exactly if both are whole, else as far as floats go."""
         total = self.column.total
         if self.stated == self.stated.to_integral_value() and total == total.to_integral_value():
             return self.stated == total
-        difference = EXACT.subtract(self.stated, total).copy_abs()
-        return difference <= self.column.magnitude * _FLOAT_ERROR
+        return self.difference <= self.column.magnitude * _FLOAT_ERROR
 
     @property
     def is_evidence(self) -> bool:
@@ -51,8 +57,7 @@ class Comparison:
     def is_rounded_sum(self) -> bool:
         """Whether the number is off by one in its last decimal, as rounding leaves a total."""
         decimals = -int(self.stated.as_tuple().exponent)
-        difference = EXACT.subtract(self.stated, self.column.total).copy_abs()
-        return decimals > 0 and 0 < difference <= Decimal(1).scaleb(-decimals)
+        return decimals > 0 and 0 < self.difference <= Decimal(1).scaleb(-decimals)
 
 
 class Tally:
@@ -80,7 +85,7 @@ class Tally:
         for name, cell in cells.items():
             if any(read_exact_number(cell, reader) is not None for reader in readers):
                 self.stated_cells[name] = cell
-            elif has_words(cell):
+            elif has_words(cell) or has_date(cell):
                 self._word_cells[name] = cell
         self._sums = {name: {mark: ColumnSum() for mark in marks} for name in self.stated_cells}
         numeric_columns = [column for column in plan.expected if column.data_type.is_number]
@@ -88,10 +93,12 @@ class Tally:
         # The names of the cells with words that not every record has too.
         self._unusual_words: set[str] = set()
         self.unreadable = 0
+        # No sum of numbers in the unreadable records can be greater than this.
+        self._unreadable_bound = 0
 
     @property
     def has_text_of_its_own(self) -> bool:
-        """Whether the row has words besides a label, as a company has its country.
+        """Whether the row has words or a date besides a label, as a company has its country.
 
         Words that every record has, such as a currency, do not count.
         """
@@ -106,6 +113,9 @@ class Tally:
     def add(self, batch: Records) -> None:
         """Add a batch of the records above the last row."""
         self.unreadable += len(batch.errors)
+        if batch.errors and batch.read_texts:
+            for text in batch.read_texts(np.array(sorted(batch.errors))).to_pylist():
+                self._unreadable_bound += _bound_numbers(text or "")
         for name, field in batch.fields.items():
             if name in self._word_cells and name not in self._unusual_words:
                 values, _ = field.distinct(np.delete(np.arange(len(batch)), list(batch.errors)))
@@ -144,3 +154,13 @@ class Tally:
         has_misfits = name in self._numeric_names and comparison.column.unread > 0
         is_greater = comparison.stated.copy_abs() > comparison.column.total.copy_abs()
         return is_greater and (self.unreadable > 0 or has_misfits)
+
+    def fits_in_unreadable(self, comparison: Comparison) -> bool:
+        """Tell whether the unreadable records have numbers as large as what a sum lacks."""
+        return comparison.difference <= self._unreadable_bound
+
+
+def _bound_numbers(text: str) -> int:
+    """Return at least the sum of a text's numbers, whatever its separator and decimal mark."""
+    figures = _WHOLE_NUMBER.findall(text)
+    return sum(int(re.sub("[^0-9]", "", figure)) + 1 for figure in figures)

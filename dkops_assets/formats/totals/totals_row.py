@@ -17,7 +17,7 @@ from dkops_assets.formats.totals.last_row import LastRow
 from dkops_assets.formats.totals.tally import Comparison, Tally
 
 _MOST_SHIFTS = 8  # Each shift of a short row's cells that is tried costs a pass over the file.
-_UNCHECKABLE = (
+UNCHECKABLE_TOTALS = (
     "the last row seems to hold totals, which cannot be checked while other records are invalid"
 )
 
@@ -97,7 +97,7 @@ class TotalsFilter:
         if len(batch) > 1:
             yield batch.without_last()
         if self._verdict.outcome is _Outcome.INVALID:
-            yield row.build_invalid_record(_UNCHECKABLE)
+            yield row.build_invalid_record(UNCHECKABLE_TOTALS)
 
     def _judge(self, row: LastRow) -> _Verdict:
         """Decide what a labelled last row is, by adding up the records above it.
@@ -144,7 +144,11 @@ def _decide(row: LastRow, tally: Tally, comparisons: dict[str, Comparison]) -> _
 
     if mismatches:
         if all(tally.may_explain(name, comparisons[name]) for name in mismatches):
-            return _Verdict(_Outcome.INVALID)
+            # A company named Total may well be larger than the others, so more must speak for it.
+            fits = all(tally.fits_in_unreadable(comparisons[name]) for name in mismatches)
+            if (evidence or row.has_gaps or fits) and not tally.has_text_of_its_own:
+                return _Verdict(_Outcome.INVALID)
+            return _keep_with_warning("it exceeds the sums of the valid records")
         if evidence or any(comparisons[name].is_rounded_sum for name in mismatches):
             return _keep_with_warning(f"it does not have the sum of {list_names(mismatches)}")
         return _Verdict(_Outcome.RECORD)

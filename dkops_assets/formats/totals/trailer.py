@@ -23,6 +23,7 @@ from dkops_assets.formats.totals.sums import (
     build_number_reader,
     read_exact_number,
 )
+from dkops_assets.formats.totals.totals_row import UNCHECKABLE_TOTALS
 from dkops_assets.formats.values.model import COMMA, DOT, LIKELY_DOT
 from dkops_assets.formats.values.numbers import needs_decimal_mark
 from dkops_assets.graph.checks.trailers import ROWS_GROUP
@@ -134,6 +135,9 @@ class TrailerCheck:
             fields: Their fields, as the file's survey names them.
             decisions: Which fields fill which columns, and each column's decimal mark.
         """
+        # Totals that cannot be checked come as an invalid record, but no sender counts them as one.
+        if batch.errors == {0: UNCHECKABLE_TOTALS}:
+            return
         self._record_count += len(batch)
         self._unreadable_count += len(batch.errors)
         for group, column in self._columns.items():
