@@ -35,6 +35,7 @@ class SubjectColumn:
         path: The names of the fields that lead from the column to the identifier, in lower case.
         is_inherited: Whether each of its values comes from such a column upstream.
         tidyings: Values that are equal after these steps are the same person.
+        flow_tidyings: Those of them that flows apply, which leaves out the "trim" of a CSV file.
     """
 
     subject: str
@@ -42,6 +43,7 @@ class SubjectColumn:
     path: tuple[str, ...] = ()
     is_inherited: bool = False
     tidyings: tuple[Tidying, ...] = ()
+    flow_tidyings: tuple[Tidying, ...] = ()
 
 
 SubjectColumns = Mapping[Key, tuple[SubjectColumn, ...]]
@@ -197,12 +199,19 @@ def find_subject_columns(graph: Graph) -> SubjectColumns:
             break
         roots |= new_roots
 
-    tidyings = _share_tidyings(copy_graph, graph, marks)
+    links = [(mark, source) for mark in marks for source in copy_graph.list_sources(mark)]
+    # Text from a CSV file counts as trimmed, since the spaces beside its separators may or may not
+    # have been stored: earlier releases kept them. Erasing "C-1" so also finds " C-1".
+    from_csv = [mark for mark in marks if _is_text_from_csv(graph.known[mark.key], mark)]
+    tidyings = _share_tidyings(marks, links, trimmed=from_csv)
+    flow_tidyings = _share_tidyings(marks, links, trimmed=[])
     by_table: dict[Key, list[SubjectColumn]] = defaultdict(list)
     for mark in marks:
         declared = graph.known[mark.key].table.column(mark.column)
         name = declared.name if declared else mark.column
-        column = SubjectColumn(mark.subject, name, mark.path, mark in inherited, tidyings[mark])
+        column = SubjectColumn(
+            mark.subject, name, mark.path, mark in inherited, tidyings[mark], flow_tidyings[mark]
+        )
         by_table[mark.key].append(column)
     keys = [entity.key for entity in entities if entity.key in by_table]
     return {key: tuple(sorted(by_table[key])) for key in keys}
@@ -371,24 +380,19 @@ def _find_unmarked_sources(
 
 
 def _share_tidyings(
-    copy_graph: _CopyGraph, graph: Graph, marks: set[_Mark]
+    marks: set[_Mark], links: list[tuple[_Mark, _Source]], trimmed: list[_Mark]
 ) -> dict[_Mark, tuple[Tidying, ...]]:
     """Return for each mark the tidyings of all copies that link it to others, up or down.
 
     If a Silver column is `lower(email)` of a Bronze one, both get "lower". Erasing "Ann" then also
     finds "ANN" in Bronze, from which the Silver row could otherwise come back.
 
-    Reading a CSV file counts as "trim", since the spaces beside its separators may or may not have
-    been stored: earlier releases kept them. Erasing "C-1" so also finds " C-1".
+    Args:
+        links: Each mark with each field that it is copied from.
+        trimmed: The marks that have "trim" even if no copy applies it.
     """
-    links: list[tuple[_Mark, _Source]] = []
-    for mark in marks:
-        links += [(mark, source) for source in copy_graph.list_sources(mark)]
-
     tidyings: dict[_Mark, frozenset[Tidying]] = defaultdict(frozenset)
-    for mark in marks:
-        if _is_text_from_csv(graph.known[mark.key], mark):
-            tidyings[mark] = frozenset({"trim"})
+    tidyings.update(dict.fromkeys(trimmed, frozenset({"trim"})))
     is_settled = False
     while not is_settled:  # until both ends of every link have the same tidyings
         is_settled = True

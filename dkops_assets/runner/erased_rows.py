@@ -246,10 +246,11 @@ def _fingerprint_erasure(run: FlowRun, erased: ErasureList) -> str:
     """Return a fingerprint that changes with the erasure list, or with the table's marks.
 
     A run saves it in the state once the table is cleared, and skips the search while it still
-    matches.
+    matches. The "trim" of CSV text is left out, as in earlier releases. Otherwise an upgrade would
+    search every such table in Spark, and delete rows that nobody had the chance to count first.
     """
     columns = run.engine.project.subjects.get(run.entity.key, ())
-    marks = [(marked.subject, marked.column, marked.path, *marked.tidyings) for marked in columns]
+    marks = [(own.subject, own.column, own.path, *own.flow_tidyings) for own in columns]
     return fingerprint(erased.identity, erased.size, marks)
 
 

@@ -9,11 +9,16 @@ import pytest
 from dkops_assets.bronze import feed_load
 from dkops_assets.bronze.ledger import padded_rows
 from dkops_assets.engine.session import Engine
+from dkops_assets.graph import subjects
+from dkops_assets.runner import erased_rows
+from dkops_assets.state.erasures import ErasureFindings
+from dkops_assets.validation.erasure_list import ErasureList, save_erasure_list
 from tests.support import Shop, columns, said
 
 SPEC = "city STRING; customer STRING"
 OLD = 'city, customer\nLima, C-1\nQuito, "C, 2"\n'
 NEW = "city, customer\nCusco, C-1\n"
+MARKED = [*columns("city STRING"), {"name": "customer", "type": "STRING", "subject": "customer"}]
 KEEP = {"options": {"ignoreLeadingWhiteSpace": False}}
 
 
@@ -155,6 +160,31 @@ def test_a_file_of_several_snapshots_is_not_to_be_retracted(feed):
     assert customers(feed) == ["C, 2", "C-1", "C-1"]
 
 
+def list_as_erased(shop, customer):
+    save_erasure_list(shop.engine(), ErasureList().make_list_of("customer", [("text", customer)]))
+
+
+@pytest.mark.parametrize("typed", ["C-1", " C-1"])
+def test_either_spelling_keeps_out_the_erased_customer_and_no_other(feed, typed):
+    feed.bronze("f", MARKED, "csv")
+    list_as_erased(feed, typed)
+    feed.land("f/1.csv", NEW + "Ica, C-10\nIca, c-1\nIca, C -1\n")
+    feed.run()
+    feed.land("f/2.csv", "city,customer\nLima, C-1\nIca, C-10\n")
+    feed.run()
+    assert sorted(customers(feed)) == [" C-10", "C -1", "C-10", "c-1"]
+
+
+def test_an_upgrade_does_not_search_for_erased_customers_again(feed, monkeypatch):
+    feed.bronze("f", MARKED, "csv")
+    list_as_erased(feed, "C-9")
+    with monkeypatch.context() as released:
+        released.setattr(subjects, "_is_text_from_csv", lambda *_: False)
+        released.setattr(erased_rows.SubjectRows, "find", lambda _: ErasureFindings())
+        load_as_released(feed, {"1.csv": OLD}, MARKED)
+    feed.run(day=2)  # A search would need Spark.
+
+
 @pytest.mark.spark
 def test_an_earlier_days_snapshot_is_retracted(shop):
     load_as_released(shop, {"1.csv": OLD}, load_type="full")
@@ -180,9 +210,8 @@ def test_a_lost_ledger_takes_no_padded_file_for_a_new_one(shop):
 @pytest.mark.spark
 @pytest.mark.long
 def test_an_erasure_finds_the_padded_key_and_keeps_it_out(shop):
-    spec = [*columns("city STRING"), {"name": "customer", "type": "STRING", "subject": "customer"}]
     shop.silver("f", "bronze_f", SPEC, merge_keys=["customer"])
-    load_as_released(shop, {"1.csv": OLD}, spec)
+    load_as_released(shop, {"1.csv": OLD}, MARKED)
     shop.cli("erase", "customer", "C-1")
     assert customers(shop) == ["C, 2"]
     assert shop.rows("silver_f", "customer") == [("C, 2",)]
