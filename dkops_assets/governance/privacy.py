@@ -168,6 +168,7 @@ class Privacy:
         names = hidden_columns(self._graph, entity)
         if entity.table.masked:
             names.update(list_raw_columns(entity))
+            names.update(_list_columns_overlapping_masks(entity))
         masked_upstream = self._find_masked_upstream(entity)
         if not masked_upstream:
             return HiddenColumns(frozenset(names))
@@ -202,6 +203,20 @@ class Privacy:
         """Tell whether a column of a table is hidden. An unknown table hides none."""
         source = self._graph.known.get(key)
         return source is not None and column.lower() in self.hidden(source)
+
+
+def _list_columns_overlapping_masks(entity: Entity) -> list[str]:
+    """Return the lower-case names of the fixed-width columns that share text with a masked one."""
+    columns = entity.table.columns
+    masked = [column.position for column in columns if column.mask and column.position]
+    return [
+        column.name.lower()
+        for column in columns
+        if column.position
+        and any(
+            first <= column.position[1] and column.position[0] <= last for first, last in masked
+        )
+    ]
 
 
 def _replace_paths(text: str, template: str, fixed_paths: set[str]) -> str:
