@@ -18,6 +18,7 @@ BUYER = {"name": "buyer", "type": "STRING", "position": [9, 12], "subject": "cus
         ({"type": "ARRAY<LONG>"}, "fixed_width", {}, "cannot hold ARRAY"),
         ({}, "csv", {}, 'position: has no effect on the format "csv"'),
         ({}, "fixed_width", {"options": {"tabSize": "0"}}, "a whole number from 1 to 16"),
+        ({}, "fixed_width", {"options": {"recordLength": "5"}}, "ends after the record"),
     ],
 )
 def test_check_reports_what_cannot_be_read(shop, column, format, source, message):
@@ -48,6 +49,28 @@ def test_an_edited_or_new_position_names_the_reload_and_a_new_name_does_not(shop
     assert "--reload" in advice
     shop.run(reload="*")
     assert shop.rows("bronze_feed", "sku units") == [("A", 123)]
+
+
+@pytest.mark.spark
+def test_no_message_quotes_a_masked_value_from_a_line_or_an_overlapping_column(shop):
+    pin = {"name": "pin", "type": "STRING", "position": [4, 9], "mask": "main.masks.hide"}
+    shop.bronze("feed", [CODE, pin, UNITS | {"position": [4, 8]}], "fixed_width")
+    shop.land("feed/1.txt", "A-1SECRET\nA-2SECRET\n")
+    shop.land("feed/2.txt", "A\t3SECRET\n")
+    output = shop.cli("run", status=1).output
+    assert "units" in output
+    assert "SECRE" not in output
+
+
+@pytest.mark.spark
+def test_erasure_finds_a_person_on_a_line_that_was_padded_by_bytes(shop):
+    shop.bronze("feed", [CODE, UNITS, BUYER], "fixed_width", on_invalid="quarantine")
+    shop.land("feed/1.txt", "Añ  1  C-1 \nAñ  2  C-2 \nA-3  3  C-3 \n")
+    shop.run()
+    assert len(shop.quarantine("bronze_feed")) == 2
+    shop.command("erase", "customer", "C-1")
+    (rejected,) = shop.quarantine("bronze_feed")
+    assert "C-2" in str(rejected)
 
 
 @pytest.mark.long

@@ -61,6 +61,7 @@ def read(folder, content, spec=STATIONS, **source):
         (f"{HEADER}\n----- --------- -----\n{FIRST}\n{HEADER}  \n{SECOND}\n", {}),
         (f"code town height\n{FIRST}\n{SECOND}\n", {}),
         (f"CLAVE MUNICIPIO ALTURA\n{FIRST}\n{SECOND}\n", {"header": "true"}),
+        (f"-----\nCLAVE MUNICIPIO ALTURA\n-----\n{FIRST}\n{SECOND}\n", {"header": "true"}),
         (f"Stations\n\n{HEADER}\n{FIRST}\n{SECOND}\n", {"skipRows": "2"}),
         (f"# one\n{FIRST}\n# two\n{SECOND}\n", {"comment": "#"}),
         (f"00501Logroño\t384.0\n{SECOND}\n", {"tabSize": "8"}),
@@ -119,6 +120,8 @@ def test_an_invalid_record_has_its_number_and_its_line(tmp_path):
         (FIRST + SECOND, {}, [Bad("recordLength")]),
         (f"{FIRST}\n{SECOND}\n", {"recordLength": "20"}, [Bad("recordLength")]),
         ("code,town,height\n00501,Logroño,384.0\n", {}, [Bad("set source.format to csv")]),
+        ("code,town\n1,2\n", {}, [Bad("set source.format to csv")]),
+        (FIRST + "00502Sor", {"recordLength": "21"}, [BOTH[0], Bad("cut short")]),
         ("<html><body>", {}, [Bad("an HTML page, not fixed-width text")]),
         (
             f"{FIRST}\n".encode("cp1252") + f"{SECOND}\n".encode(),
@@ -131,9 +134,33 @@ def test_a_doubtful_line_or_file_is_invalid(tmp_path, content, options, expected
     assert read(tmp_path, content, options=options) == expected
 
 
-def test_a_line_that_was_padded_by_bytes_is_invalid(tmp_path):
-    content = "00501Logroño  384.0 \n00502Soria     1063.5\n"
-    assert read(tmp_path, content) == [Bad("counting bytes"), BOTH[1]]
+@pytest.mark.parametrize("count", [1, 10])
+@pytest.mark.parametrize(
+    ("line", "encoding"),
+    [
+        ("00501Logroño  384.0 ", "utf-8"),
+        ("00501Logroño  1384.0", "utf-8"),
+        ("00501東京       384.0", "shift_jis"),
+        ("00501北京       384.0", "gbk"),
+    ],
+)
+def test_a_line_that_was_padded_by_bytes_is_invalid(tmp_path, line, encoding, count):
+    content = (f"{line}\n" + f"{SECOND}\n" * count).encode(encoding)
+    records = read(tmp_path, content, options={"encoding": encoding})
+    assert records == [Bad("counting bytes"), *[BOTH[1]] * count]
+
+
+def test_lines_may_have_one_size_by_chance(tmp_path):
+    assert read(tmp_path, f"00501Logroño   384.0\n{SECOND}\n") == BOTH
+
+
+def test_one_padded_record_needs_no_line_end(tmp_path):
+    assert read(tmp_path, FIRST.ljust(80)) == [BOTH[0]]
+
+
+def test_a_record_that_uses_two_column_names_as_words_is_no_header(tmp_path):
+    content = "00501Soria\n00502 Town Code\n"
+    assert read(tmp_path, content, STATIONS[:2]) == [("00501", "Soria"), ("00502", "Town Code")]
 
 
 def test_a_short_last_line_is_whole_if_others_end_as_it_does(tmp_path):

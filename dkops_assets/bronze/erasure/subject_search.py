@@ -19,13 +19,14 @@ from typing import Any
 
 import numpy as np
 
+from dkops_assets.contracts.models.reader_options import find_codec
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.models.subjects import find_spelling
 from dkops_assets.contracts.models.table import Column, TableKeys
 from dkops_assets.contracts.names import extract_signs, simplify_name
 from dkops_assets.contracts.types.spark_types import STRING, Type
 from dkops_assets.formats.columns.name_matches import match_names, pair_fields
-from dkops_assets.formats.fixed_width.layout import UNDECLARED_TEXT, cut_cell
+from dkops_assets.formats.fixed_width.layout import UNDECLARED_TEXT, cut_cell, cut_cell_by_bytes
 from dkops_assets.formats.json.leniency import Leniency, is_lenient
 from dkops_assets.formats.values.model import (
     COMMA,
@@ -88,6 +89,8 @@ class SubjectSearch:
             self.loose_names.add(simplify_name(UNDECLARED_TEXT))
         self._leniency = Leniency(source) if is_lenient(source) else None
         self._has_elements = source.has_elements
+        charset = source.option("encoding", "charset") or "utf-8"
+        self._encodings = {"utf-8", find_codec(charset) or "utf-8"}
         self._find_key = lru_cache(maxsize=1024)(self._match_key)
         conventions = [
             Convention(source.decimal or mark, source.date_order or order)
@@ -130,20 +133,30 @@ class SubjectSearch:
             return self._holds_erased(fields[key], self._kind, self._marked.path)
         # A fixed-width line may have been read before the column was declared.
         undeclared = fields.get(UNDECLARED_TEXT)
-        return isinstance(undeclared, str) and self._is_in_line(undeclared)
+        return isinstance(undeclared, str) and self._is_in_undeclared_text(undeclared)
+
+    def _is_in_undeclared_text(self, text: str) -> bool:
+        """Tell whether the rest of a valid fixed-width line has an erased subject in its place."""
+        position = self._column.position
+        return position is not None and self._is_in_cell(cut_cell(text, position))
 
     def _is_in_line(self, line: str) -> bool:
-        """Tell whether a line of a fixed-width file has an erased subject at the column's position.
+        """Tell whether an invalid fixed-width line has an erased subject at the column's position.
 
-        A tab or a bad byte leaves the position in doubt, so each likely reading counts.
+        A tab, a bad byte or padding by bytes leaves the position in doubt, so each likely reading
+        counts.
         """
         position = self._column.position
         if not position:
             return False
         readings = {line, _ESCAPED_BYTE.sub("\ufffd", line)}
         readings |= {reading.expandtabs(_USUAL_TAB_SIZE) for reading in readings}
-        cells = {cut_cell(reading, position) for reading in readings} - {""}
-        return any(self._holds_erased(cell, self._kind, self._marked.path) for cell in cells)
+        cells = {cut_cell(reading, position) for reading in readings}
+        cells |= {cut_cell_by_bytes(line, position, encoding) for encoding in self._encodings}
+        return any(map(self._is_in_cell, cells))
+
+    def _is_in_cell(self, cell: str) -> bool:
+        return bool(cell) and self._holds_erased(cell, self._kind, self._marked.path)
 
     def _match_key(self, keys: tuple[str, ...], is_whole: bool) -> str | None:
         """Return which of a record's keys would fill the marked column, if any."""

@@ -17,8 +17,8 @@ _HAS_TAB = (
     "is one character, or tabSize: 8 if it pads to a tab stop"
 )
 _PADDED_BY_BYTES = (
-    "the line was padded by counting bytes, so its accents shift the later cells. "
-    "Have the file written with widths in characters"
+    "the line was padded by counting bytes, so its accents or wide characters shift the later "
+    "cells. Have the file written with widths in characters"
 )
 _IF_WHOLE = "Deliver the file again, or end it with a line end if it is whole"
 # So many lines of one length show that a file's writer pads every line to that length.
@@ -31,9 +31,10 @@ _LINES_PROVING_A_SIZE = 10
 class Doubts:
     """Judges one file's lines. The blocks must come in the file's order, without the header."""
 
-    def __init__(self, layout: Layout, source: Source) -> None:
+    def __init__(self, layout: Layout, source: Source, encoding: str) -> None:
         self._layout = layout
         self._source = source
+        self._encoding = encoding
         self._line_count = 0
         self._lengths_seen: set[int] = set()  # in characters
         self._sizes_seen: set[int] = set()  # in bytes
@@ -73,28 +74,51 @@ class Doubts:
     def _find_lines_padded_by_bytes(self, lines: Lines, lengths: np.ndarray) -> list[int]:
         """Return the numbers of the lines that are shifted because their writer counted bytes.
 
-        Such a writer gives all lines the same size in UTF-8, and so fewer characters to those with
-        accents. `lengths` has the number of characters in each line.
+        Such a writer gives all lines the same size in the file's encoding, and so fewer characters
+        to those with accents. `lengths` has the number of characters in each line.
         """
-        sizes = pc.binary_length(lines.texts).to_numpy()
+        if len(self._sizes_seen) > 1:
+            return []
+        sizes = self._measure_sizes(lines, lengths)
         self._sizes_seen.update((int(sizes.min()), int(sizes.max())))
+        if len(self._sizes_seen) > 1 or sizes[0] < self._layout.width:
+            return []
         has_one_length = len(self._lengths_seen | {int(lengths.min()), int(lengths.max())}) == 1
-        if len(self._sizes_seen) > 1 or has_one_length or sizes[0] < self._layout.width:
-            return []
         keeps_padding = pc.ends_with(lines.texts, " ").true_count
-        if self._line_count < _LINES_PROVING_A_SIZE and not keeps_padding:
-            return []
+        if has_one_length or (self._line_count < _LINES_PROVING_A_SIZE and not keeps_padding):
+            # The sizes may agree by chance, so each line must show the shift itself.
+            short_lines = lines.keep(lengths < self._layout.width)
+            numbered = zip(short_lines.numbers.tolist(), short_lines.texts.to_pylist(), strict=True)
+            return [number for number, line in numbered if self._fits_bytes_better(line)]
         # An accent in the last column shifts no other.
         last_start = max(first for first, _ in self._layout.positions.values())
         before_last_column = pc.utf8_slice_codeunits(lines.texts, 0, last_start - 1)
         return list(lines.numbers[~as_mask(pc.string_is_ascii(before_last_column))].tolist())
 
+    def _measure_sizes(self, lines: Lines, lengths: np.ndarray) -> np.ndarray:
+        """Return each line's size in bytes, or in characters where no writer would count bytes."""
+        if self._encoding == "utf-8":
+            return np.asarray(pc.binary_length(lines.texts))
+        if not _has_double_bytes(self._encoding):
+            return lengths
+        return np.array([len(self._encode(line)) for line in lines.texts.to_pylist()])
+
+    def _fits_bytes_better(self, line: str) -> bool:
+        """Tell whether the columns' edges split fewer of a line's words if they count bytes."""
+        edges = {first - 1 for first, _ in self._layout.positions.values() if first > 1}
+        one_character_per_byte = self._encode(line).decode("latin-1")
+        return _count_split_words(one_character_per_byte, edges) < _count_split_words(line, edges)
+
+    def _encode(self, line: str) -> bytes:
+        return line.encode(self._encoding, errors="replace")
+
     def _refuse_joined_records(self, lines: Lines) -> None:
         """Raise UnreadableFile if a file has no line end at all, and room for a second record."""
         if lines.unended_line != 1 or self._source.option("recordLength"):
             return
-        text_length = len(lines.texts[-1].as_py())
-        if text_length >= 2 * self._layout.width or 1 in lines.errors:
+        line = lines.texts[-1].as_py()
+        width = self._layout.width
+        if (len(line) >= 2 * width and line[width:].strip(PADDING)) or 1 in lines.errors:
             raise UnreadableFile(
                 "the file has no line end, and is long enough for several records. Set "
                 '"recordLength" in source.options to the number of characters in one record'
@@ -117,7 +141,8 @@ class Doubts:
             if len(ends_in_column) < 2:
                 return f"the last line seems cut short, inside {column.name}. {_IF_WHOLE}"
         earlier_count = self._line_count - 1
-        if earlier_count >= _LINES_PROVING_A_LENGTH and len(self._lengths_seen) == 1:
+        is_padded = earlier_count >= _LINES_PROVING_A_LENGTH or self._source.option("recordLength")
+        if is_padded and len(self._lengths_seen) == 1:
             (usual_length,) = self._lengths_seen
             if usual_length >= self._layout.width:
                 return (
@@ -125,3 +150,13 @@ class Doubts:
                     f"{usual_length:,}. {_IF_WHOLE}"
                 )
         return None
+
+
+def _has_double_bytes(encoding: str) -> bool:
+    """Tell whether an encoding mixes characters of one byte with wider ones, as Shift JIS does."""
+    return len(" ".encode(encoding)) == 1 and len("中".encode(encoding, errors="replace")) > 1
+
+
+def _count_split_words(line: str, edges: set[int]) -> int:
+    """Return how many of the edges, which are indexes into a line, have text on both sides."""
+    return sum(edge < len(line) and " " not in line[edge - 1 : edge + 1] for edge in edges)

@@ -57,10 +57,11 @@ def find_header(lines: Iterable[tuple[int, str]], layout: Layout, source: Source
     if index is None:
         if not is_declared or not first_lines:
             return Header()
-        number, line = first_lines[0]
+        # A header may have a rule above it too.
+        index = 1 if len(first_lines) > 1 and _is_rule(first_lines[0][1]) else 0
+        number, line = first_lines[index]
         if _looks_like_a_record(line, layout):
             return Header(errors={number: _LOOKS_LIKE_A_RECORD})
-        index = 0
 
     number, line = first_lines[index]
     if source.option("header") and not is_declared:
@@ -103,7 +104,9 @@ def _find_line_of_names(lines: list[str], layout: Layout) -> int | None:
         line = whole_line[: layout.width + _SEARCHED_PAST_WIDTH]
         cells = {name: cell for name, cell in layout.cut_line(line).items() if cell}
         in_place = sum(simplify_name(cell) in names_by_column[name] for name, cell in cells.items())
-        if in_place >= fewest_names and 2 * in_place >= len(cells):
+        # Short names between commas may fall into their places by chance.
+        is_separated = _SEPARATED_NAMES.search(line) and any("," in cell for cell in cells.values())
+        if in_place >= fewest_names and 2 * in_place >= len(cells) and not is_separated:
             return index
         # Names that are longer than their columns push each other out of place.
         words = set(map(simplify_name, re.findall(r"\w+", line)))
@@ -117,7 +120,9 @@ def _find_line_of_names(lines: list[str], layout: Layout) -> int | None:
                 "the file has separators between its column names, as CSV does. "
                 "Deliver it with fixed columns, or set source.format to csv"
             )
-        if 2 * anywhere >= len(words) or anywhere == len(layout.columns) > 2:
+        # Below the first line, a record's text may well use two of the names as words.
+        is_mostly_names = 2 * anywhere >= len(words) and (index == 0 or anywhere > 2)
+        if is_mostly_names or anywhere == len(words) or anywhere == len(layout.columns) > 2:
             return index
     return None
 

@@ -96,6 +96,13 @@ def cut_cell(line: str, position: tuple[int, int]) -> str:
     return line[first - 1 : last].strip(PADDING)
 
 
+def cut_cell_by_bytes(line: str, position: tuple[int, int], encoding: str) -> str:
+    """Return the trimmed text at a position of one line, for a writer that has counted bytes."""
+    first, last = position
+    cell = line.encode(encoding, errors="replace")[first - 1 : last]
+    return cell.decode(encoding, errors="replace").strip(PADDING)
+
+
 def _slice_lines(lines: pa.Array, start: int, stop: int, is_ascii: bool) -> pa.Array:
     """Return `line[start:stop]` for each line. In ASCII, Arrow need not count the characters."""
     if is_ascii:

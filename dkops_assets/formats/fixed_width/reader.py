@@ -37,7 +37,7 @@ def read_fixed_width(text: Text, plan: ReadingPlan, notes: list[str]) -> Iterato
     if header.note:
         notes.append(header.note)
 
-    doubts = Doubts(layout, source)
+    doubts = Doubts(layout, source, text.encoding)
     record_count = 0
     header_count = 0
     for block in read_lines(text, source, plan.batch_rows(len(layout.columns))):

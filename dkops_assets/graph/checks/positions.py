@@ -3,6 +3,7 @@
 `Ingest.report_mistakes` calls this. The table contract checks each position by itself.
 """
 
+import re
 from collections.abc import Iterator
 
 from dkops_assets.contracts.models.ingestion import IngestionContract
@@ -33,6 +34,7 @@ def find_position_mistakes(table: TableKeys, contract: IngestionContract) -> Ite
             "last character, as in position: [1, 5]."
         )
         return
+    record_length = source.option("recordLength") or ""
     for column in table.columns:
         field = f"columns.{column.name}"
         name = column.name.lower()
@@ -44,8 +46,18 @@ def find_position_mistakes(table: TableKeys, contract: IngestionContract) -> Ite
                 f"{field}.type: a fixed_width file cannot hold {column.data_type.kind}. "
                 "Declare a column for each part, or a STRING."
             )
+        elif column.position and _is_past_the_record(column.position, record_length):
+            yield (
+                f"{field}.position: ends after the record, since source.options.recordLength is "
+                f"{record_length}. Correct one of the two."
+            )
         elif not column.position and not is_filled_otherwise:
             yield (
                 f"{field}: has no position in the fixed_width file. Give it one, as in "
                 'position: [1, 5], or a "default", or fill it by source.columns_from_path.'
             )
+
+
+def _is_past_the_record(position: tuple[int, int], record_length: str) -> bool:
+    """Tell whether a position ends after `recordLength`. That may be unset, or no number."""
+    return bool(re.fullmatch(r"[0-9]{1,9}", record_length)) and position[1] > int(record_length)
