@@ -34,6 +34,7 @@ class ReadingPlan:
             send the record to quarantine.
         finds_shapes: Whether the types of undeclared fields are worked out, because they may
             become columns.
+        keeps_totals: Whether a row of totals is a record like any other, as for `dkops diff`.
         pull: What the files hold, if they are not a sender's, but rows that Spark has read from a
             stream.
     """
@@ -48,6 +49,7 @@ class ReadingPlan:
     in_folders: frozenset[str] = frozenset()
     keeps_records: bool = False
     finds_shapes: bool = False
+    keeps_totals: bool = False
     pull: PullLayout | None = None
 
     def batch_rows(self, field_count: int = 0) -> int:
