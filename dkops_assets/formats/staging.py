@@ -200,7 +200,7 @@ class Stager:
         trailer_figures: Mapping[str, str],
     ) -> StagedMember:
         """Stage the rows that a format's reader gives, except a last row of totals."""
-        if FORMATS[self._plan.source.format].may_end_with_totals:
+        if FORMATS[self._plan.source.format].may_end_with_totals and not self._plan.keeps_totals:
             read_rows = TotalsFilter(read_rows, self._plan).read
         survey = self._start_survey(origin)
         return self._stage_records(origin, partial(read_rows, notes), survey, trailer_figures)
