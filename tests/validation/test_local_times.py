@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from dkops_assets.contracts.types.spark_types import TIMESTAMP, Type
+from dkops_assets.contracts.types.spark_types import TIMESTAMP, Type, parse_type
 from dkops_assets.validation.casts import Caster
 
 pytestmark = pytest.mark.spark
@@ -36,6 +36,30 @@ def test_a_repeated_or_skipped_time_does_not_fit(spark, set_zone, zone, doubtful
     texts = ", ".join(f"('{text}')" for text in doubtful + sure)
     rows = spark.sql(f"SELECT text FROM VALUES {texts} AS t(text) WHERE {misfit}").collect()
     assert sorted(row.text for row in rows) == doubtful
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("zone", ["Europe/Madrid", "America/New_York", "UTC"])
+def test_nulls_and_the_ends_of_the_calendar_fit_at_any_depth(spark, set_zone, zone):
+    set_zone(zone)
+    shape = "STRUCT<at: {0}, seen: ARRAY<{0}>, by_time: MAP<{0}, {0}>>"
+    cast = Caster().cast(
+        "nested", parse_type(shape.format("TIMESTAMP_NTZ")), parse_type(shape.format("TIMESTAMP"))
+    )
+    rows = spark.sql(f"""
+        WITH times AS (
+            SELECT text, CAST(text AS TIMESTAMP_NTZ) AS at FROM VALUES
+                (NULL), ('0001-01-01 00:00:00'), ('1582-10-10 12:00:00'), ('1900-01-01 00:00:00'),
+                ('9999-12-31 23:59:59.999999'), ('2025-10-26 02:30:00') AS t(text)
+        ), shaped AS (
+            SELECT text, named_struct(
+                'at', at, 'seen', array(at, NULL), 'by_time', IF(at IS NULL, NULL, map(at, at))
+            ) AS nested FROM times
+        )
+        SELECT text FROM shaped WHERE {cast.misfit}
+    """).collect()
+    expected = ["2025-10-26 02:30:00"] if zone == "Europe/Madrid" else []
+    assert [row.text for row in rows] == expected
 
 
 @pytest.mark.long
