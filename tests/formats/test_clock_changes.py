@@ -100,6 +100,14 @@ def test_exactly_the_times_that_the_clocks_do_not_show_once_are_refused(tmp_path
     assert read_file(tmp_path, content, "csv", zone) == expected
 
 
+def test_the_repeated_hour_starts_and_ends_to_the_microsecond(tmp_path):
+    clocks = ["01:59:59.999999", "02:00:00", "02:59:59.999999", "03:00:00"]
+    content = "at\n" + "".join(f"2025-10-26 {clock}\n" for clock in clocks)
+    before = datetime(2025, 10, 25, 23, 59, 59, 999_999, UTC)
+    after = datetime(2025, 10, 26, 2, tzinfo=UTC)
+    assert read_file(tmp_path, content, "csv") == [before, REFUSED, REFUSED, after]
+
+
 @pytest.mark.parametrize(
     ("zone", "text", "pattern", "instant"),
     [

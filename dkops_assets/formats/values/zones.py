@@ -8,6 +8,7 @@ their change, and one by the offset from after it. `clock_changes` is the contra
 them: "earlier", "later", or None if it has made none.
 """
 
+from bisect import bisect_left
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
 
@@ -88,13 +89,16 @@ def to_instants(local_times: np.ndarray, zone: tzinfo) -> tuple[np.ndarray, np.n
     offsets = [_find_offsets_of_day(day, zone) for day in days.tolist()]
     offset_at_start, offset_at_end = np.array(offsets, np.int64).reshape(-1, 2).T
     instants: np.ndarray = local_times - offset_at_start[day_of_row]
-    # On a day when the clocks change, each time is converted by itself.
-    is_on_change_day = (offset_at_start != offset_at_end)[day_of_row]
-    for row in np.flatnonzero(is_on_change_day).tolist():
-        try:
-            instants[row] = resolve_local_time(int(local_times[row]), zone, clock_changes=None)
-        except ClockChange:
-            is_doubtful[row] = True
+    # Only the rows of a day when the clocks change need more than the day's first offset.
+    has_change = offset_at_start != offset_at_end
+    changes = np.zeros((len(days), 2), np.int64)
+    for index in np.flatnonzero(has_change).tolist():
+        changes[index] = _find_change_of_day(int(days[index]), zone)
+    rows = np.flatnonzero(has_change[day_of_row])
+    change_start, change_end = changes[day_of_row[rows]].T
+    is_doubtful[rows] = (change_start <= local_times[rows]) & (local_times[rows] < change_end)
+    later_rows = rows[change_end <= local_times[rows]]
+    instants[later_rows] = local_times[later_rows] - offset_at_end[day_of_row[later_rows]]
     return instants, is_doubtful
 
 
@@ -130,6 +134,24 @@ def _find_offsets_of_day(day: int, zone: tzinfo) -> tuple[int, int]:
     start = _to_nearest_datetime(day * DAY)
     end = _to_nearest_datetime((day + 1) * DAY - 1).replace(fold=1)
     return _find_offset(start, zone), _find_offset(end, zone)
+
+
+@lru_cache(maxsize=2**12)
+def _find_change_of_day(day: int, zone: tzinfo) -> tuple[int, int]:
+    """Return where the repeated or skipped local times start and end, on a day with a change.
+
+    For Madrid's 2025-10-26, that is at 02:00 and 03:00. Clocks change on a whole second.
+    """
+    _, new_offset = _find_offsets_of_day(day, zone)
+    seconds = range(day * DAY, (day + 1) * DAY, SECOND)
+
+    def find_first_with_new_offset(fold: int) -> int:
+        def has_new_offset(local: int) -> bool:
+            return _find_offset(_to_nearest_datetime(local).replace(fold=fold), zone) == new_offset
+
+        return seconds.start + bisect_left(seconds, True, key=has_new_offset) * SECOND
+
+    return find_first_with_new_offset(fold=1), find_first_with_new_offset(fold=0)
 
 
 def _find_offset(wall_time: datetime, zone: tzinfo) -> int:
