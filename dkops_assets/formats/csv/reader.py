@@ -263,6 +263,11 @@ class _BlockReader:
             cells = pc.utf8_ltrim_whitespace(cells)
         if self._source.is_option_on("ignoreTrailingWhiteSpace"):
             cells = pc.utf8_rtrim_whitespace(cells)
-        for null_text in {"", self._source.option("nullValue") or ""}:
+        null_value = self._source.option("nullValue") or ""
+        null_texts = {"", null_value}
+        if self._builder.splitter.widest_padding:
+            # The option may spell its text as the file does, such as the " NA" of `Lima, NA`.
+            null_texts.add(null_value.strip(" "))
+        for null_text in null_texts:
             cells = keep_where(cells, pc.not_equal(cells, null_text))
         return cells
