@@ -47,6 +47,8 @@ def read_workbook(content: IO[bytes], plan: ReadingPlan, notes: list[str]) -> It
     if not layout.recognised:
         raise UnrecognisedColumns(layout.describe_unrecognised(plan))
     layout.require_all_cells()
+    if plan.keeps_totals:
+        book.sheet.details.totals.clear()
 
     rows = _RowWriter(book.sheet, layout, plan.source, plan.expected, plan.time_zone)
     yield from parse_in_batches(rows.write_records(), 0, plan)
