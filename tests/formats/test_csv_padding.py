@@ -46,10 +46,13 @@ def either_path(request, monkeypatch):
         ("city, customer\nLima, \n, C-1\n", {}, [("Lima", None), (None, "C-1")]),
         ('city, customer\na, NA\nb, "NA"\n', {"null_values": ["NA"]}, [("a", None), ("b", "NA")]),
         ("city, customer\na, NA\n", {"options": {"nullValue": "NA"}}, [("a", None)]),
+        ("city, customer\na, NA\n", {"options": {"nullValue": " NA"}}, [("a", None)]),
+        ("city,customer\na,NA\n", {"options": {"nullValue": " NA"}}, [("a", "NA")]),
         ('city, customer\na, "x\n y, z"\nb, 5" nail\n', {}, [("a", "x\n y, z"), ("b", '5" nail')]),
         # These spaces are data.
         ('city, customer\n Lima , " C,  1 "\n', {}, [(" Lima ", " C,  1 ")]),
         ("city,customer\nLima, C-1\n", {}, [("Lima", " C-1")]),
+        ('city,customer\n" Lima"," C-1 "\n', {}, [(" Lima", " C-1 ")]),  # as an export has them
         ('city," customer"\nLima, C-1\n', {}, [("Lima", " C-1")]),
         ("Sales, March\n\ncity,customer\nLima, C-1\n", {}, [("Lima", " C-1")]),
         ("city, customer,n\nLima, C-1,1\n", {}, [("Lima", " C-1")]),
