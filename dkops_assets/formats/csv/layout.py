@@ -28,6 +28,11 @@ from dkops_assets.formats.limits import UnreadableFile, list_names
 from dkops_assets.formats.plan import ReadingPlan
 
 _LONGEST_NAME = 500
+# A date with the month's name, such as 25 Mar 2026 or March 25, 2026, which is no figure.
+_DATE_IN_WORDS = re.compile(
+    r"(\d\d?[-/. ]*(de )?[a-z]{3,10}[-/., ]*(del? )?|[a-z]{3,10}\.? \d\d?,? )\d\d(\d\d)?\b.*",
+    re.IGNORECASE,
+)
 _YEAR_OR_MONTH = re.compile(r"(19|20)\d\d(-\d\d)?")
 
 
@@ -250,7 +255,7 @@ class LayoutFinder:
         if not self._columns:
             has_header = self._has_header
             if has_header is None:
-                has_header = is_header is not False
+                has_header = is_header is not False and not _starts_column_of_dates(rows[index:])
             if has_header:
                 return _build_layout_with_header(first_rows, index)
             return CsvLayout(dialect, _make_unique_names([""] * used_width), start)
@@ -322,6 +327,14 @@ def _looks_like_header(row: list[str], rows_below: list[list[str]]) -> bool | No
     if any(any(mark_figures(below)) for below in rows_below):
         return True
     return None
+
+
+def _starts_column_of_dates(rows: list[list[str]]) -> bool:
+    """Tell whether the first of some rows has a date in words above another, and so is a record."""
+    if len(rows) < 2:
+        return False
+    pairs = zip(rows[0], rows[1], strict=False)
+    return any(all(map(_DATE_IN_WORDS.fullmatch, pair)) for pair in pairs)
 
 
 def _build_layout_with_header(first_rows: FirstRows, index: int) -> CsvLayout:
