@@ -124,6 +124,7 @@ def test_any_mixture_of_values_loads(tmp_path, seed):
         *("(5)", "5.", "1e5", "1.5E-7", "1e+999", "12345678901234567", "NA", " NA", "NULL", "yes"),
         *("x", "", "20260325", "2026-03-25", "01/02/2026", "25/03/2026", "3/25/2026", "25MAR2026"),
         *("2025-10-26 02:30", "26/10/2025 2:30", "2026-03-25 10:00:00.123456789", "0001-01-01"),
+        *("Inf", "-Infinity"),
     ]
     choices = {f"date_{index}": rng.sample(texts, rng.randint(1, 2)) for index in range(30)}
     files = []
@@ -175,6 +176,7 @@ def test_a_column_that_stays_text_says_why(tmp_path, name, values, words):
         ("v", "1887-06-15", date(1887, 6, 15)),
         ("v", "25 de marzo de 2026", date(2026, 3, 25)),
         ("v", "1 234 567", 1234567),
+        ("id", "12.0", 12),
         ("v", "+1,5", Decimal("1.5")),
         ("v", "1,5E-07", 1.5e-07),
         ("v", "Ana 2", "Ana 2"),
@@ -191,6 +193,11 @@ def test_na_among_numbers_and_among_texts_names_null_values(tmp_path, plane):
     assert rows == [("NA", plane), ("5", "N14")]
     [note] = proposal.notes
     assert all(word in note for word in ("delay", '"NA"', "plane", "source.null_values", "LONG"))
+
+
+def test_infinity_among_numbers_makes_them_doubles(tmp_path):
+    _, rows = infer_and_load(tmp_path, "a;b\n-Inf;Inf\n1,5;Inf\n")
+    assert rows == [(float("-inf"), "Inf"), (1.5, "Inf")]
 
 
 def test_json_numbers_go_with_numbers_in_strings_and_prove_no_mark(tmp_path):
@@ -271,3 +278,8 @@ def test_fixed_columns_are_named(tmp_path, content):
 def test_one_column_is_still_csv(tmp_path, content):
     proposal, rows = infer_and_load(tmp_path, content)
     assert (len(proposal.columns), len(rows)) == (1, 2)
+
+
+def test_a_first_record_with_a_date_in_words_is_no_header(tmp_path):
+    _, rows = infer_and_load(tmp_path, "25 Mar 2026;north\nMar 26, 2026;south\n")
+    assert rows == [(date(2026, 3, 25), "north"), (date(2026, 3, 26), "south")]

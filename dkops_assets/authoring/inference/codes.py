@@ -70,14 +70,18 @@ def _find_sign_of_codes(pool: Pool) -> str | None:
     if "only digits" in shared and not pool.has_only_text:
         return f"the files have {first} as text and not as a number, so it may be a code"
 
+    if not any(number.has_digits for number in numbers):
+        return f"{first} is more likely a word than infinity"
+
     fewest_digits = min(number.fewest_digits for number in numbers)
     if "groups" in examples and fewest_digits >= _SHORTEST_GROUPED_CODE:
         return f"{quote(examples['groups'])} is written like a phone number or an id"
     is_named_as_phone = any(map(_PHONE_WORD.fullmatch, _split_name(pool)))
     if is_named_as_phone and fewest_digits >= _SHORTEST_PHONE:
         return f"by the column's name, {first} is a phone number"
-    # As a number, the version 1.10 would be the version 1.1.
-    if "mark" in examples and _is_named_as_code(pool):
+    # As a number, the version 1.10 would be the version 1.1. But an id such as 12.0 is the whole
+    # number 12, as pandas writes it.
+    if "mark" in examples and _is_named_as_code(pool) and "id" not in _split_name(pool):
         return f"by the column's name, {quote(examples['mark'])} is a code"
     return None
 

@@ -18,6 +18,7 @@ from dkops_assets.formats.values.numbers import needs_decimal_mark, read_number
 _DOUBLE = Type("DOUBLE")
 # Wider than any column can be, so that only a number's spelling is judged, and not its size.
 _ANY_DECIMAL = Type("DECIMAL", (76, 38))
+_INFINITIES = frozenset({"Infinity", "-Infinity", "Inf", "-Inf"})  # as a run reads them
 
 # A trait is something about a number's spelling by which `codes` tells a code from a quantity.
 _PATTERN_OF_TRAIT = {
@@ -40,7 +41,8 @@ class NumberEvidence:
         marks: The decimal marks with which a run reads every value. Empty if they are no numbers.
         digits: For each decimal mark, the most digits that a value has before and after it.
         fewest_digits: The number of digits of the shortest value.
-        has_exponent: Whether some value has an exponent.
+        has_digits: Whether some value is written with digits, as infinity is not.
+        needs_double: Whether some value has an exponent, or is infinite.
         has_real_numbers: Whether some value is a number in the file itself, as JSON has them.
         ambiguous: The first value, such as 1,234, that is another number with each mark.
         examples: For each trait that some value has, the first such value.
@@ -50,7 +52,8 @@ class NumberEvidence:
     marks: set[str] = field(default_factory=lambda: {DOT, COMMA})
     digits: dict[str, tuple[int, int]] = field(default_factory=dict)
     fewest_digits: int = 2**31
-    has_exponent: bool = False
+    has_digits: bool = False
+    needs_double: bool = False
     has_real_numbers: bool = False
     ambiguous: str | None = None
     examples: dict[str, str] = field(default_factory=dict)
@@ -79,7 +82,7 @@ class NumberEvidence:
         self.has_real_numbers = True
         self.shared_traits.clear()
         for shape, position in _list_shapes(texts):
-            if not self.marks or not _is_number(shape, DOT):
+            if not self.marks or shape in _INFINITIES or not _is_number(shape, DOT):
                 self.marks.clear()
                 return position
             for mark in self.marks:
@@ -89,8 +92,10 @@ class NumberEvidence:
     def _measure(self, shape: str, written_mark: str, mark: str) -> None:
         """Raise `digits` for `mark` to those of a number whose decimal mark is `written_mark`."""
         mantissa, _, exponent = shape.lower().partition("e")
-        if exponent:
-            self.has_exponent = True
+        if exponent or shape in _INFINITIES:
+            self.needs_double = True
+        if shape not in _INFINITIES:
+            self.has_digits = True
         whole, _, fraction = mantissa.partition(written_mark)
         most_before, most_after = self.digits.get(mark, (0, 0))
         self.digits[mark] = (
@@ -112,6 +117,8 @@ class NumberEvidence:
 
 def _is_number(text: str, mark: str) -> bool:
     """Tell whether a run reads a text as a number, if it has this decimal mark."""
+    if text in _INFINITIES:
+        return True
     target = _DOUBLE if "e" in text.lower() else _ANY_DECIMAL
     try:
         read_number(text, target, mark)

@@ -316,7 +316,7 @@ def _stay_text(pool: Pool, reason: str) -> Choice:
 def _choose_number_type(numbers: NumberEvidence, mark: str, has_only_text: bool) -> Type:
     """Return the type for one file's numbers with this decimal mark, or STRING if none fits."""
     whole_digits, places = numbers.digits[mark]
-    if numbers.has_exponent:
+    if numbers.needs_double:
         return _DOUBLE
     if places or "mark" in numbers.examples:
         return _choose_fraction(whole_digits, places)
