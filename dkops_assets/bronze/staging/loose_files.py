@@ -56,8 +56,9 @@ def read_loose_files(
         files = [file._replace(name=file.name.rpartition("/")[2]) for file in files]
         base64_columns = [name for name, data_type in like.items() if data_type.kind == "BINARY"]
 
+    time_zone = engine.settings.project.timezone
     plan = ReadingPlan(
-        source, (), (), engine.settings.project.timezone, hides_records=True, finds_shapes=True
+        source, (), (), time_zone, hides_records=True, finds_shapes=True, keeps_totals=True
     )
     staged = _stage_or_raise(staging, plan, files)
     if not staged.records and like:
