@@ -98,6 +98,9 @@ PRICE = "STRUCT<value: LONG, unit: STRING>"
         ("<v xml:space='preserve'>\n a\n</v>", "STRING", ("\n a\n",)),
         ("<v> a </v>", "STRING", (" a ",)),
         ("<v> 1 </v>", "LONG", (1,)),
+        ("<v>\r\n 25/03/2026\t</v>", "DATE", (date(2026, 3, 25),)),
+        ("<v> 2026-03-25+01:00 </v>", "DATE", (date(2026, 3, 25),)),
+        ("<v>2026-03-25Z</v>", "ARRAY<DATE>", ([date(2026, 3, 25)],)),
         ("<v>a<!-- b -->c<?d e?><![CDATA[<&>]]>&#233;&lt;</v>", "STRING", ("ac<&>é<",)),
         ("<v>aGk=</v>", "BINARY", (b"hi",)),
         ("<v>a <b>big</b> one</v>", "STRING", ("a big one", {"v": {"b": "big"}})),
@@ -240,11 +243,54 @@ def test_an_empty_list_has_no_records(tmp_path, content):
     assert read(tmp_path, content, "id LONG", records="rs.r") == []
 
 
+@pytest.mark.parametrize(
+    ("content", "path"),
+    [
+        ("<rss><channel><title>t</title><link>l</link></channel></rss>", "channel.item"),
+        ("<feed><title>t</title><link a='1'/><link a='2'/></feed>", "entry"),
+        ("<a><Header><sent>today</sent></Header><count>0</count></a>", "rs.r"),
+    ],
+)
+def test_a_header_alone_has_no_records(tmp_path, content, path):
+    assert read(tmp_path, content, "title STRING; link STRING", records=path) == []
+
+
+def test_other_elements_alone_have_no_records_once_they_are_skipped(tmp_path):
+    content = "<a><sender>s</sender><at>now</at></a>"
+    assert 'add "sender, at" to "skipElements"' in find_refusal(tmp_path, content, records="r")
+    options = {"skipElements": "sender, at"}
+    assert read(tmp_path, content, "id LONG", records="r", options=options) == []
+
+
 def test_different_children_of_the_root_need_a_path_and_are_then_named(tmp_path):
-    content = "<a><count>1</count><r id='1'/><refund id='2'/><late><r id='3'/></late></a>"
+    content = "<a><count>1</count><r id='1'/><shop id='2'/></a>"
     assert "Set source.records" in find_refusal(tmp_path, content)
-    result, _ = stage_one(tmp_path, content, "id LONG", records="r")
-    assert result.notes[0].startswith("refund, late in it: not loaded")
+    result, _ = stage_one(tmp_path, content, "id LONG; n LONG", records="r")
+    assert result.notes[0].startswith("shop in it: not loaded")
+
+
+@pytest.mark.parametrize(
+    ("stray", "path"),
+    [
+        ("<r id='2'/>", "r"),
+        ("<late><d><r><id>2</id></r></d></late>", "late"),
+        ("<d><R id='2'/></d>", "d.R"),
+        ("<d><rush id='2'><n>1</n></rush></d>", "d.rush"),
+    ],
+)
+def test_records_off_the_path_refuse_the_file_until_they_are_skipped(tmp_path, stray, path):
+    content = f"<a><d><r id='1'/></d>{stray}</a>"
+    spec = "id LONG; n LONG"
+    assert f'add "{path}" to' in find_refusal(tmp_path, content, spec, records="d.r")
+    result, rows = stage_one(tmp_path, content, spec, records="d.r", options={"skipElements": path})
+    assert [row["id"] for row in rows] == [1] and not result.notes
+
+
+@pytest.mark.parametrize("name", ["ID", "number"])
+def test_an_attribute_above_gives_way_to_any_spelling_in_the_record(tmp_path, name):
+    spec = [{"name": "id", "type": "LONG", "aliases": ["number"]}]
+    assert read(tmp_path, f"<a id='7'><r><{name}>1</{name}></r></a>", spec) == [(1,)]
+    assert '"a.id"' in find_refusal(tmp_path, f"<a id='7'><r {name}='1'/><r/></a>", spec)
 
 
 def test_an_invalid_record_costs_only_itself_and_keeps_its_number(tmp_path):
@@ -284,7 +330,13 @@ def test_other_text_with_angle_brackets_is_not_taken_for_xml(head):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"records": "a/b"}, {"records": "x:a"}, {"records": "*"}, {"options": {"rowTag": "a"}}],
+    [
+        {"options": {"skipElements": "a, b/c"}},
+        {"records": "a/b"},
+        {"records": "x:a"},
+        {"records": "*"},
+        {"options": {"rowTag": "a"}},
+    ],
 )
 def test_check_explains_a_path_in_another_syntax(settings):
     [mistake] = FORMATS["xml"].find_mistakes(Source(format="xml", **settings))

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 # As `source.records`, this has the records looked for in each file. Only `dkops diff` may use it,
 # since a table's rows must not depend on a guess.
 FIND_RECORDS = "*"
+SKIP_ELEMENTS = "skipElements"  # the option that lists the elements which hold no records
 
 # A declaration, a comment, a DOCTYPE, a tag with an attribute, an empty root, or a tag that is
 # followed by another. A tab may not be all that is between the two, as in the header <DATE> <TIME>.
@@ -28,6 +29,15 @@ _STARTS_AS_HTML = rb"(?is)(?>\s+|<\?.*?\?>|<!--.*?-->)*+<(!doctype\s+)?html[\s>]
 _HAS_HTML_TAGS = rb"(?i)<(tr|td|title|meta|p|div|h1)[\s>]"
 # One dot for the root, or names joined by dots.
 _PATH = r"\.|[^\s./\\:@*<>\[\]]+(\.[^\s./\\:@*<>\[\]]+)*"
+_HOW_TO_WRITE_A_PATH = (
+    'Join their names with dots, without the root and without prefixes, as in "day.order".'
+)
+
+
+def list_skipped_paths(source: Source) -> list[str]:
+    """Return the paths that the option `skipElements` lists, with commas between them."""
+    paths = (source.option(SKIP_ELEMENTS) or "").split(",")
+    return [path.strip() for path in paths if path.strip()]
 
 
 class XmlFormat(TextFormat):
@@ -37,7 +47,7 @@ class XmlFormat(TextFormat):
     diff_suffixes = suffixes
     diff_settings: ClassVar[Mapping[str, str]] = {"records": FIND_RECORDS}
     source_keys = ("records", "null_values")
-    options = ("encoding", "charset")
+    options = ("encoding", "charset", SKIP_ELEMENTS)
     locating_key = "records"
     has_only_text = True
     has_elements = True
@@ -54,10 +64,15 @@ class XmlFormat(TextFormat):
         yield from super().find_mistakes(source.model_copy(update={"options": options}))
         path = source.records
         if path and "${" not in path and not re.fullmatch(_PATH, path):
+            yield (
+                f'source.records: "{path}" is not a path of elements. {_HOW_TO_WRITE_A_PATH} '
+                'Write "." if each file is one record.'
+            )
+        for skipped in list_skipped_paths(source):
+            if "${" not in skipped and not re.fullmatch(_PATH, skipped):
                 yield (
-                    f'source.records: "{path}" is not a path of elements. Join their '
-                    'names with dots, without the root and without prefixes, as in "day.order". '
-                    'Write "." if each file is one record.'
+                    f'source.options.{SKIP_ELEMENTS}: "{skipped}" is not a path of elements. '
+                    f"{_HOW_TO_WRITE_A_PATH} Put commas between paths."
                 )
 
     def recognises(self, head: bytes) -> bool:

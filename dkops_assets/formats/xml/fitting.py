@@ -8,12 +8,16 @@ for records of files and for rescued data alike.
 A *wrapper* is an element that only holds a list, as in `<tags><tag>a</tag><tag>b</tag></tags>`.
 """
 
+import re
 from typing import Any
 
 from dkops_assets.contracts.types.spark_types import Type
 from dkops_assets.formats.columns.name_matches import pair_fields
 from dkops_assets.formats.values.model import PADDING, Misfit
 from dkops_assets.formats.xml.names import TEXT_KEY
+
+# XML Schema lets a date name a zone, as in 2026-03-25+01:00. Group 1 is the day.
+_DATE_WITH_ZONE = re.compile(r"(\d{4}-\d\d-\d\d)(?:Z|[+-]\d\d:\d\d)")
 
 
 def fit_element(value: Any, target: Type) -> tuple[Any, dict[str, Any]]:
@@ -36,10 +40,17 @@ def fit_element(value: Any, target: Type) -> tuple[Any, dict[str, Any]]:
     if target.is_nested:
         return _list_members(value, target), {}
     if not isinstance(value, dict) or TEXT_KEY not in value:
-        return value, {}
+        return _drop_zone(value, target), {}
     if isinstance(value[TEXT_KEY], list | dict):  # This is no text, but a child of that name.
         raise Misfit
-    return value[TEXT_KEY], {key: member for key, member in value.items() if key != TEXT_KEY}
+    rest = {key: member for key, member in value.items() if key != TEXT_KEY}
+    return _drop_zone(value[TEXT_KEY], target), rest
+
+
+def get_text(value: Any) -> str | None:
+    """Return the text that an element would give a plain column, or None if it has none."""
+    text = value.get(TEXT_KEY) if isinstance(value, dict) else value
+    return text if isinstance(text, str) else None
 
 
 def list_possible_items(value: Any, item_type: Type) -> list[Any]:
@@ -55,6 +66,14 @@ def list_possible_items(value: Any, item_type: Type) -> list[Any]:
         for member in repeat.values():
             items += _as_list(member)
     return items
+
+
+def _drop_zone(value: Any, target: Type) -> Any:
+    """Return the text of a DATE without its zone, and any other value as it is."""
+    if target.kind != "DATE" or not isinstance(value, str):
+        return value
+    date = _DATE_WITH_ZONE.fullmatch(value.strip(PADDING))
+    return date[1] if date else value
 
 
 def _list_items(value: Any, item_type: Type) -> list[Any]:

@@ -123,28 +123,38 @@ class RecordKeys:
         always_qualified: Further qualified names that are used as if they were declared.
 
     Attributes:
+        column_count: How many columns are declared.
         qualified: The qualified names that have been given as keys.
     """
 
     def __init__(self, columns: Sequence[Column], always_qualified: Collection[str] = ()) -> None:
-        spellings: set[str] = set()
-        for column in columns:
-            spellings.update((column.name_in_files, *column.other_names))
-        self._loose_names = set(map(simplify_name, spellings))
-        self._exact_names = spellings.union(always_qualified)
+        column_by_spelling = {
+            spelling: column.name
+            for column in columns
+            for spelling in (column.name_in_files, *column.other_names)
+        }
+        self._column_by_loose_name = {
+            simplify_name(spelling): name for spelling, name in column_by_spelling.items()
+        }
+        self._exact_names = {*column_by_spelling, *always_qualified}
+        self.column_count = len(columns)
         self.qualified: set[str] = set()
-        # By declared plain name: the origins that have had it as their key, and the qualified
-        # names of the parts that had to give it up.
+        # By column: the origins that have filled it under a plain name, and the qualified names
+        # of the parts that had to give way.
         self._holders: dict[str, set[tuple[int, str]]] = defaultdict(set)
         self._displaced: dict[str, dict[tuple[int, str], str]] = defaultdict(dict)
 
+    def find_column(self, name: str) -> str | None:
+        """Return the column that has this name or alias, ignoring case and punctuation."""
+        return self._column_by_loose_name.get(simplify_name(name))
+
     def is_declared(self, name: str) -> bool:
         """Tell whether a column or an alias has this name, ignoring case and punctuation."""
-        return simplify_name(name) in self._loose_names
+        return self.find_column(name) is not None
 
     def is_taken_from_above(self, part: Part) -> bool:
         """Tell whether an attribute above the records may fill a column."""
-        if not self._loose_names:
+        if not self.column_count:
             return True
         return self.is_declared(part.plain) or self.is_declared(part.qualified)
 
@@ -154,19 +164,33 @@ class RecordKeys:
         Raises:
             UnreadableFile: A declared name could mean either of two parts.
         """
+        parts = [self._spell_as_nearer_rival(part, parts) for part in parts]
         unclaimed = [part for part in parts if not self._is_claimed(part)]
         key_by_part = dict(zip(unclaimed, choose_keys(unclaimed), strict=True))
         self._require_one_meaning(key_by_part)
         keys: list[str | None] = []
         for part in parts:
             key = key_by_part.get(part, part.qualified)
-            if part.rank >= Rank.ABOVE and self._loose_names and not self.is_declared(key):
+            if part.rank >= Rank.ABOVE and self.column_count and not self.is_declared(key):
                 keys.append(None)
                 continue
             if key != part.plain:
                 self.qualified.add(key)
             keys.append(key)
         return keys
+
+    def _spell_as_nearer_rival(self, part: Part, parts: Sequence[Part]) -> Part:
+        """Return an attribute above the record under the name of a nearer part for its column.
+
+        The two are then rivals. Else the `id` of a batch would fill the column `id` in place of
+        the record's own `ID`, being the better match.
+        """
+        column = self.find_column(part.plain) if part.rank >= Rank.ABOVE else None
+        if not column:
+            return part
+        rivals = [other for other in parts if self.find_column(other.plain) == column]
+        nearest = min(rivals)
+        return part._replace(plain=nearest.plain) if nearest.rank < part.rank else part
 
     def _is_claimed(self, part: Part) -> bool:
         """Tell whether the contract asks for a part by its qualified name."""
@@ -189,16 +213,17 @@ class RecordKeys:
         """
         keys = set(key_by_part.values())
         for part, key in key_by_part.items():
-            if not self.is_declared(part.plain):
+            column = self.find_column(part.plain)
+            if not column:
                 continue
             if key == part.plain:
-                self._holders[part.plain].add(part.origin)
+                self._holders[column].add(part.origin)
             else:
-                self._displaced[part.plain][part.origin] = key
+                self._displaced[column][part.origin] = key
             if part.plain not in keys:
                 raise _two_meanings_error(part.plain, key)
-            for origin, qualified in self._displaced[part.plain].items():
-                if origin in self._holders[part.plain]:
+            for origin, qualified in self._displaced[column].items():
+                if origin in self._holders[column]:
                     raise _two_meanings_error(part.plain, qualified)
 
 

@@ -4,15 +4,15 @@ Each record becomes the text of a JSON object, which the reader of JSON then par
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.formats.content.encoding import Text
-from dkops_assets.formats.definitions.xml import FIND_RECORDS
+from dkops_assets.formats.definitions.xml import FIND_RECORDS, SKIP_ELEMENTS, list_skipped_paths
 from dkops_assets.formats.json.decoding import TOO_DEEP, is_too_deep
 from dkops_assets.formats.json.reader import parse_in_batches
-from dkops_assets.formats.limits import UnreadableFile
+from dkops_assets.formats.limits import UnreadableFile, list_paths
 from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.formats.records import Records
 from dkops_assets.formats.samples import JsonSample
@@ -31,9 +31,16 @@ def read_xml(text: Text, plan: ReadingPlan, notes: list[str]) -> Iterator[Record
     path = plan.source.records
     if path == FIND_RECORDS:
         path = find_records_path(text)
-    search = RecordSearch(path, RecordKeys(plan.expected))
+    search = RecordSearch(path, RecordKeys(plan.expected), list_skipped_paths(plan.source))
     records = ((record, None) for record in _write_records(text, search, path))
     yield from parse_in_batches(records, 0, plan)
+    # `dkops diff` has no contract in which to settle the doubt.
+    if search.outside.strays and plan.source.records != FIND_RECORDS:
+        raise UnreadableFile(
+            f'the file seems to have records that are not at "{path}", and would be lost. '
+            f"Correct source.records, or mend the file. If they are not this table's, "
+            f"{_advise_skipping(search.outside.strays)}"
+        )
     notes += search.list_notes()
 
 
@@ -71,4 +78,12 @@ def _write_records(text: Text, search: RecordSearch, path: str | None) -> Iterat
     likely_path = find_records_path(text)
     if likely_path and likely_path != path:
         message += f'Its records may be at "{likely_path[:_LONGEST_PATH_SHOWN]}". '
-    raise UnreadableFile(f"{message}Correct source.records, or mend the file")
+    raise UnreadableFile(
+        f"{message}Correct source.records, or mend the file. If it rightly has no records, "
+        f"{_advise_skipping(search.outside.unexplained)}"
+    )
+
+
+def _advise_skipping(paths: Iterable[str]) -> str:
+    """Return the end of a message, which says how to leave out the elements at these paths."""
+    return f'add "{list_paths(list(paths))}" to "{SKIP_ELEMENTS}" in source.options'

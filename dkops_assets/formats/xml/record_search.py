@@ -5,8 +5,7 @@ element is *open* if it may still grow, which only the last child of an open ele
 element is *outside* if it is neither a record nor above one. `reader` calls this module.
 """
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 from xml.etree.ElementTree import Element
 
@@ -14,6 +13,7 @@ from dkops_assets.formats.limits import UnreadableFile, list_names
 from dkops_assets.formats.xml.document import MAX_DEPTH, Document, too_deep_error
 from dkops_assets.formats.xml.names import RecordKeys, describe_attribute_above, split_name
 from dkops_assets.formats.xml.objects import AttributesAbove, ObjectBuilder, select_data_attributes
+from dkops_assets.formats.xml.outside import OutsideElements
 
 ROOT_PATH = "."  # as `source.records`, for a file that is one record
 _MAX_LENGTH_ABOVE = 10_000  # characters of attributes, which are copied into every record below
@@ -25,9 +25,16 @@ class RecordSearch:
     Args:
         path: The records' path. With None they are the root's children, which must have one name.
         record_keys: Chooses the keys of each record.
+        skipped: The paths of outside elements that the contract says are not to be loaded.
+
+    Attributes:
+        outside: What the outside elements have shown.
     """
 
-    def __init__(self, path: str | None, record_keys: RecordKeys) -> None:
+    def __init__(
+        self, path: str | None, record_keys: RecordKeys, skipped: Collection[str] = ()
+    ) -> None:
+        self.outside = OutsideElements(record_keys, skipped)
         self._path = path or ""
         self._is_path_given = path is not None
         self._record_keys = record_keys
@@ -35,9 +42,6 @@ class RecordSearch:
         self._open_record: Element | None = None
         self._has_records = False
         self._has_parent = False  # The file has an element whose children would be records.
-        self._has_siblings = False  # Such an element has other children.
-        self._outside_counts: Counter[str] = Counter()  # by path
-        self._like_records: dict[str, None] = {}  # the paths of outside elements, in their order
         self._undeclared_above: dict[str, None] = {}
 
     def read_records(self, document: Document) -> Iterator[dict[str, Any]]:
@@ -63,19 +67,22 @@ class RecordSearch:
     def has_missed_records(self) -> bool:
         """Whether a file that was read gave no record, and is not plainly an empty list either.
 
-        It is an empty list if it has no other elements, or if the records' parent is there and is
-        empty while nothing else looks like records.
+        It is an empty list if all its other elements are headers or skipped. It is one too if the
+        records' parent is there and has only such elements, while nothing else looks like records.
         """
-        if self._has_records or not self._outside_counts:
+        outside = self.outside
+        if self._has_records or not outside.unexplained:
             return False
-        return not self._has_parent or self._has_siblings or bool(self._like_records)
+        if not self._has_parent or outside.has_unexplained_siblings:
+            return True
+        return not outside.doubtful.keys().isdisjoint(outside.unexplained)
 
     def list_notes(self) -> list[str]:
         """Return warnings about what a file that was read has beside its records."""
         notes = []
-        if self._like_records:
+        if self.outside.doubtful:
             notes.append(
-                f"{list_names(list(self._like_records))} in it: not loaded, because "
+                f"{list_names(list(self.outside.doubtful))} in it: not loaded, because "
                 f'source.records is "{self._path}".'
             )
         if self._undeclared_above:
@@ -113,7 +120,10 @@ class RecordSearch:
             elif self._path.startswith(f"{path}."):
                 yield from self._take_records([*ancestors, child], f"{path}.", child is open_child)
             else:
-                self._skip_outside(child, path, child is open_child, is_records_parent)
+                record_name = self._path.rpartition(".")[2]
+                parent_name = split_name(parent.tag).plain if is_records_parent else None
+                self.outside.add(child, path, record_name, parent_name, child is open_child)
+                _delete_complete(child)
         del parent[:-1]
 
     def _require_one_name(self, child_name: str) -> None:
@@ -147,30 +157,12 @@ class RecordSearch:
             )
         return AttributesAbove(tuple(parts), tuple(values))
 
-    def _skip_outside(self, element: Element, path: str, is_open: bool, is_sibling: bool) -> None:
-        """Note whether an outside element looks like records, and delete what is complete in it.
 
-        It does if it repeats, if it holds an element with the records' name, or if it stands
-        beside the records and has a declared column.
-        """
-        self._has_siblings |= is_sibling
-        if not is_open:  # An open element comes here again.
-            self._outside_counts[path] += 1
-        record_name = self._path.rpartition(".")[2]
-        tags = {inner.tag for inner in element.iter()}
-        has_record_name = any(split_name(tag).plain == record_name for tag in tags)
-        has_column = is_sibling and self._has_declared_column(element)
-        if self._outside_counts[path] > 1 or has_record_name or has_column:
-            self._like_records[path] = None
-
-        for _ in range(MAX_DEPTH):
-            if not len(element):
-                return
-            del element[:-1]
-            element = element[0]
-        raise too_deep_error()
-
-    def _has_declared_column(self, element: Element) -> bool:
-        """Tell whether an element has an attribute or a child with a declared column's name."""
-        names = {child.tag for child in element}.union(element.keys())
-        return any(self._record_keys.is_declared(split_name(name).plain) for name in names)
+def _delete_complete(element: Element) -> None:
+    """Delete all in an element but its open edge. Raise UnreadableFile if that is too deep."""
+    for _ in range(MAX_DEPTH):
+        if not len(element):
+            return
+        del element[:-1]
+        element = element[0]
+    raise too_deep_error()
