@@ -145,6 +145,13 @@ def test_any_mixture_of_values_loads(tmp_path, seed):
         ("v", ["192.168.100.200"], ["an id"]),
         ("phone", ["600111222"], ["phone"]),
         ("version", ["1.10", "1.1"], ['"1.10"', "code"]),
+        ("version_no", ["1.10", "1.1"], ['"1.10"', "code"]),
+        ("dni", ["12.345.678", "9.345.678"], ["code"]),
+        ("item_ids", ["101,102", "101,102,103"], ["code"]),
+        ("birth_date", ["25/03/1990", "25/03/45"], ['"25/03/45"', "2068"]),
+        ("v", ["EUR 12.50", "R$ 5,00"], ['"EUR 12.50"']),
+        ("v", ["-", "-", "-", "1"], ['"-"', "source.null_values"]),
+        ("v", ["5", "7", "TOTAL"], ['"TOTAL"', "source.trailer"]),
         ("v", ["10.11.12", "13.1.10"], ['"10.11.12"', "looks like a date"]),
         ("v", ["4711-01-02"], ["looks like a date"]),
         ("order_id", ["2026/03/25"], ["looks like a date"]),
@@ -172,7 +179,9 @@ def test_a_column_that_stays_text_says_why(tmp_path, name, values, words):
     [
         ("order", "20260325", 20260325),
         ("order_date", "20260325", date(2026, 3, 25)),
-        ("datum", "25.03.26", date(2026, 3, 25)),
+        ("created_by", "20260325", 20260325),
+        ("candidate", "20260325", 20260325),
+        ("v", "123456789012.123456789", Decimal("123456789012.123456789")),
         ("v", "1887-06-15", date(1887, 6, 15)),
         ("v", "25 de marzo de 2026", date(2026, 3, 25)),
         ("v", "1 234 567", 1234567),
@@ -185,6 +194,31 @@ def test_a_column_that_stays_text_says_why(tmp_path, name, values, words):
 def test_a_value_is_typed_without_a_note(tmp_path, name, text, value):
     proposal, rows = infer_and_load(tmp_path, column_csv(name, [text]))
     assert (rows, proposal.notes) == ([(1, value)], [])
+
+
+def test_a_year_of_two_digits_is_pointed_out(tmp_path):
+    proposal, rows = infer_and_load(tmp_path, column_csv("datum", ["25.03.26"]))
+    assert rows == [(1, date(2026, 3, 25))]
+    [note] = proposal.notes
+    assert '"25.03.26"' in note and "1969 to 2068" in note
+
+
+def test_a_column_of_json_text_says_why(tmp_path):
+    records = jsonl(
+        {"word": "no", "mixed": 1, "spaced": {"a b": 1}},
+        {"mixed": [1]},
+    )
+    proposal, rows = infer_and_load(tmp_path, records)
+    assert [row[0] for row in rows] == ["no", None]
+    assert [note.split()[0] for note in proposal.notes] == ["mixed", "spaced"]
+
+
+@pytest.mark.parametrize("content", [parquet(a=[1]), b'{"a": 1}'], ids=["parquet", "json"])
+def test_digits_in_the_name_of_a_folder_are_a_number(tmp_path, content):
+    folder = tmp_path / "year=2026" / "month=03"
+    folder.mkdir(parents=True)
+    (folder / "file").write_bytes(content)
+    assert types(propose(Storage({}), str(tmp_path), Choices())) == ["LONG", "LONG", "STRING"]
 
 
 @pytest.mark.parametrize("plane", ["NA", " NA "])

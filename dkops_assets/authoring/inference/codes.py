@@ -12,10 +12,15 @@ from dkops_assets.authoring.inference.pooling import Pool
 from dkops_assets.contracts.names import snake_case
 
 # Words of a column's name, in English and Spanish.
-_CODE_WORD = re.compile("id|code|cod|codigo|version|ref|reference|referencia|sku|serial|lot|lote")
+_CODE_WORD = re.compile(
+    "ids?|codes?|cod|codigo|version|ver|release|ref|reference|referencia|sku|serial|lot|lote"
+    r"|zip|postcode|dni|nif|icd\d*"
+)
+_NUMBER_WORD = re.compile("no|nr|num|number")  # as in version_no
+_BIRTH_WORD = re.compile(r"dob|born|birth\w*|nacimiento")
 _PHONE_WORD = re.compile("(tele)?phone|tel|telefono|fax|mobile|movil")
 _DATE_WORD = re.compile(
-    r"\w*(date|datum)|day|dt|dob|born|birthday|time|datetime|timestamp|ts|at|on|since|until"
+    r"(?!candidate|mandate)\w*(date|datum)|day|dt|dob|born|birthday|time|datetime|timestamp|ts|at|on|since|until"
     "|created|updated|fecha|dia"
 )
 _ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
@@ -35,7 +40,7 @@ def explain_date_codes(pool: Pool) -> str | None:
     """Return why a column stays text although a run could read all its values as dates."""
     example = pool.scalars[0].first_value
     is_named_as_code = _is_named_as_code(pool)
-    is_named_as_date = any(map(_DATE_WORD.fullmatch, _split_name(pool)))
+    is_named_as_date = _is_named_as_date(pool)
     if sum(scalar.times.code_like_lead for scalar in pool.scalars) > 0:
         is_code = is_named_as_code or not is_named_as_date
     else:
@@ -45,6 +50,11 @@ def explain_date_codes(pool: Pool) -> str | None:
     if not is_code:
         return None
     return f"{quote(example)} may be a code that only looks like a date. If not, make it a DATE"
+
+
+def is_named_as_birth(pool: Pool) -> bool:
+    """Tell whether a column's name is like `birth_date`, so that its years may lie far back."""
+    return any(map(_BIRTH_WORD.fullmatch, _split_name(pool)))
 
 
 def _find_sign_of_codes(pool: Pool) -> str | None:
@@ -89,7 +99,15 @@ def _find_sign_of_codes(pool: Pool) -> str | None:
 def _is_named_as_code(pool: Pool) -> bool:
     """Tell whether a column's name ends as `order_id` does, or starts as `codigo_postal` does."""
     words = _split_name(pool)
+    if len(words) > 1 and _NUMBER_WORD.fullmatch(words[-1]):
+        words.pop()
     return bool(_CODE_WORD.fullmatch(words[-1])) or words[0] in ("id", "cod", "codigo")
+
+
+def _is_named_as_date(pool: Pool) -> bool:
+    """Tell whether a column's name is like `order_date`. `created_by` names a person."""
+    words = _split_name(pool)
+    return any(map(_DATE_WORD.fullmatch, words)) and "by" not in words
 
 
 def _split_name(pool: Pool) -> list[str]:

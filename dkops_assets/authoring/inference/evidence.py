@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from dkops_assets.authoring.inference.number_evidence import NumberEvidence
 from dkops_assets.authoring.inference.time_evidence import TimeEvidence
 from dkops_assets.formats.arrays import matches_whole
+from dkops_assets.formats.csv.splitting import Quoted
 from dkops_assets.formats.samples import NULL_TEXTS
 from dkops_assets.formats.values.model import PADDING
 from dkops_assets.formats.values.times import MONTHS
@@ -27,6 +28,8 @@ _BOOLEAN_WORD = "(?i:true|false|yes|no|sí|si|verdadero|falso)"
 _FIGURE = re.compile(
     # Digits and punctuation, perhaps with a sign of currency, or a few letters such as CET after.
     r"[\s(+\u2212\u2013$€£<>~.,-]*\d[\d\s.,:/'\u2019TZ_+%$€£)-]*(?:e[+-]?\d+| [a-z]{2,4})?"
+    # An amount after its currency, as in EUR 12.50 or R$ 5,00.
+    r"|(?:(?-i:[A-Z]{3} )|[a-z]{0,2}[$¥₹] ?)-?\d[\d\s.,]*"
     # A month's name that a number follows.
     rf"|(?:.*[^a-z])?(?:{'|'.join(MONTHS)})[-/.,' ]+\d.*"
     # 25. März 2026, in any language.
@@ -83,6 +86,12 @@ class Evidence:
         Texts such as NULL or NA, with or without spaces around them, are collected in `nulls`.
         """
         self._add_scalars(self._set_nulls_aside(cells, str.strip), self._judge_cells)
+
+    def add_folder_value(self, value: str) -> None:
+        """Take note of a `key=value` folder's value. Like a quoted cell, it is no null text."""
+        self.add_cells([Quoted(value)])
+        # Digits that a typed format holds as text are a code, but a folder's name has no choice.
+        self.numbers.shared_traits.discard("only digits")
 
     def add_json(self, values: list[Any], has_only_text: bool = False) -> None:
         """Take note of parsed JSON values, and of all that is nested in them.
@@ -145,7 +154,8 @@ class Evidence:
 
     def _judge_json_strings(self, texts: pa.Array) -> int:
         """Return how many JSON strings in a row could all be numbers, or all dates."""
-        self.is_boolean = False  # JSON has booleans of its own, so "no" is a word.
+        # JSON has booleans of its own, so "no" is a word. After "true", Debezium sends "last".
+        self.is_boolean = False
         return self._judge_cells(texts)
 
     def _judge_json_numbers(self, texts: pa.Array) -> int:
@@ -160,7 +170,7 @@ class Evidence:
         for text in texts[::step]:
             if is_figure(text):
                 self.figure_lead += step
-            elif text.strip(PADDING):
+            elif any(map(str.isalnum, text)):  # A placeholder such as "-" counts for neither.
                 self.figure_lead -= step
 
     def _set_nulls_aside(self, texts: Sequence[str], trim: Callable[[str], str]) -> Sequence[str]:

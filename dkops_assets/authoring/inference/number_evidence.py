@@ -20,7 +20,7 @@ _DOUBLE = Type("DOUBLE")
 _ANY_DECIMAL = Type("DECIMAL", (76, 38))
 _INFINITIES = frozenset({"Infinity", "-Infinity", "Inf", "-Inf"})  # as a run reads them
 
-# A trait is something about a number's spelling by which `codes` tells a code from a quantity.
+# A trait is something about a number's spelling that bears on its type, as by showing a code.
 _PATTERN_OF_TRAIT = {
     "leading zero": re.compile(r"[^0-9.,]*0[0-9].*"),  # 08001
     "letter": re.compile(r"[0-9]+[eE][0-9]+"),  # 12E4, with neither a decimal mark nor a sign
@@ -30,6 +30,8 @@ _PATTERN_OF_TRAIT = {
     "only digits": re.compile(r"[0-9]+"),
     "groups": re.compile(r"[0-9]+(?:[^0-9,][0-9]{3}){2,}"),  # 600 111 222 or 192.168.100.200
     "mark": re.compile(r".*[.,].*"),
+    # Over 17 significant digits, which no DOUBLE keeps. A shape hides those of a number below 1.
+    "long": re.compile(r"[^0-9]*[1-9](?:[^0-9]*[0-9]){17}.*"),
 }
 
 

@@ -8,6 +8,7 @@ import json
 
 from dkops_assets.authoring.inference.evidence import Evidence, is_figure
 from dkops_assets.authoring.inference.pooling import Pool
+from dkops_assets.formats.totals.labels import Label, classify_label
 
 
 def explain_obstacle(pool: Pool) -> str | None:
@@ -24,6 +25,12 @@ def explain_obstacle(pool: Pool) -> str | None:
         return None
 
     obstacle = str(blocked[0].obstacle)
+    if classify_label(obstacle) is Label.PLAIN:
+        # To take the label for null would load the totals as a record without a key.
+        return (
+            f"{quote(obstacle)} seems to label a row of totals, which a run would load as a "
+            "record. If it is the files' last line, describe it in source.trailer"
+        )
     if not is_figure(obstacle):
         return (
             f"{quote(obstacle)} is no number or date. If it stands for no value, add it to "

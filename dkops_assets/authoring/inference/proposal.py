@@ -28,7 +28,6 @@ from dkops_assets.contracts.names import simplify_name
 from dkops_assets.contracts.types.spark_types import VOID, from_schema_json
 from dkops_assets.errors import DataError
 from dkops_assets.formats.columns.path_values import parse_folder_values
-from dkops_assets.formats.csv.splitting import Quoted
 from dkops_assets.formats.file_format import FileFormat
 from dkops_assets.formats.registry import FORMATS, list_titles
 from dkops_assets.storage.files import FileInfo, Storage
@@ -169,8 +168,7 @@ def _survey_stored_file(
         for key, value in parse_folder_values(file.name).items():
             if survey.columns and simplify_name(key) not in map(simplify_name, survey.columns):
                 evidence = Evidence(choices.time_zone)
-                # Like a quoted cell, a folder's value is never one of `null_values`.
-                evidence.add_cells([Quoted(value or "")])
+                evidence.add_folder_value(value or "")
                 survey.columns[key] = evidence
     return surveys
 

@@ -68,6 +68,7 @@ _TIME_PATTERNS = (
     f"{_WEEKDAY}, d MMM yyyy HH:mm[:ss] 'GMT'",
 )
 _ORDER_DEPENDENT = r"^[0-9]{1,2}[-/.][0-9]{1,2}[-/.]"  # the start of 01/02/2026
+_FULL_YEAR = r"^[^:]*[0-9]{4}"  # Four digits after a colon are an offset or a fraction.
 _UNLIKELY_YEAR = r"(?:0[1-9]|1[0-4]|2[2-8]|[3-8][0-9]|9[0-8])[0-9]{2}"
 # Dates that are as likely to be ids, versions or part numbers.
 _CODE_LIKE = "|".join(
@@ -96,6 +97,7 @@ class TimeEvidence:
         order_dependent: The first value that starts with day and month as numbers. A run does not
             read such a value in a column that has a `format`.
         ambiguous: The first value, such as 01/02/2026, that is another date in each order.
+        short_year: The first value whose year has only two digits.
         clock_changes: For each order, the first local time that the clocks repeat or skip.
         code_like_lead: How many more of the values are as likely to be codes, than are not.
     """
@@ -106,6 +108,7 @@ class TimeEvidence:
     has_time: bool = False
     order_dependent: str | None = None
     ambiguous: str | None = None
+    short_year: str | None = None
     clock_changes: dict[str, str] = field(default_factory=dict)
     code_like_lead: int = 0
 
@@ -123,6 +126,9 @@ class TimeEvidence:
         if not self.has_time:
             has_colon = pc.any(pc.match_substring(texts, ":")).as_py()
             self.has_time = has_colon or not self.patterns.keys().isdisjoint(_TIME_PATTERNS)
+        if not self.short_year:
+            position = pc.index(pc.match_substring_regex(texts, _FULL_YEAR), False).as_py()
+            self.short_year = texts[position].as_py() if position >= 0 else None
         code_like_count = matches_whole(texts, _CODE_LIKE).true_count
         self.code_like_lead += code_like_count - (len(texts) - code_like_count)
         return readable_count

@@ -9,7 +9,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
-from dkops_assets.authoring.inference.codes import explain_date_codes, explain_number_codes
+from dkops_assets.authoring.inference.codes import (
+    explain_date_codes,
+    explain_number_codes,
+    is_named_as_birth,
+)
 from dkops_assets.authoring.inference.number_evidence import NumberEvidence
 from dkops_assets.authoring.inference.obstacles import explain_obstacle, quote
 from dkops_assets.authoring.inference.pooling import Pool
@@ -58,7 +62,7 @@ class Choice:
     Attributes:
         type: The type. It may be VOID, or have VOID inside.
         patterns: The date patterns that the column's `format` must list.
-        notes: Why the column, or a field inside it, stays text.
+        notes: Why the column, or a field inside it, stays text, or what to check about it.
     """
 
     type: Type
@@ -101,8 +105,13 @@ class TypeChooser:
 
     def _choose_for_values(self, pool: Pool) -> Choice:
         """Return the type for a pool's values, leaving aside texts that may stand for null."""
-        if len(pool.kinds) > 1 or pool.has_unfit_keys:
-            return Choice(STRING)
+        if len(pool.kinds) > 1:
+            kinds = " and ".join(f"{kind}s" for kind in sorted(pool.kinds))
+            return _stay_text(pool, f"it has {kinds}, which only JSON text can hold together")
+        if pool.has_unfit_keys:
+            return _stay_text(
+                pool, "its objects have too many keys for a STRUCT, or keys that cannot name fields"
+            )
         if pool.scalars:
             try:
                 return self._choose_for_scalars(pool)
@@ -156,7 +165,7 @@ class TypeChooser:
             patterns |= times.patterns
         if patterns:
             self._require_room_for_format(pool, example=next(iter(patterns.values())))
-        return Choice(TIMESTAMP if has_time else DATE, list(patterns))
+        return Choice(TIMESTAMP if has_time else DATE, list(patterns), _explain_short_years(pool))
 
     def _require_room_for_format(self, pool: Pool, example: str) -> None:
         """Raise _StaysText if a `format` would keep a run from reading other dates of the column.
@@ -309,6 +318,21 @@ def _holds_numbers(pool: Pool) -> bool:
     return not explain_number_codes(pool)
 
 
+def _explain_short_years(pool: Pool) -> list[str]:
+    """Return a note if some date's year has two digits, which leave its century and place open.
+
+    Raises:
+        _StaysText: They are dates of birth, of which a run would put many into the future.
+    """
+    examples = [scalar.times.short_year for scalar in pool.scalars if scalar.times.short_year]
+    if not examples:
+        return []
+    rule = f"a run takes the year of {quote(examples[0])} for one from 1969 to 2068"
+    if is_named_as_birth(pool):
+        raise _StaysText(f"{rule}. If nobody was born earlier, make it a DATE")
+    return [f"{pool.label}: {rule}. If the year comes first, give the column a format."]
+
+
 def _stay_text(pool: Pool, reason: str) -> Choice:
     return Choice(STRING, notes=[f"{pool.label} stays text: {reason}."])
 
@@ -319,7 +343,7 @@ def _choose_number_type(numbers: NumberEvidence, mark: str, has_only_text: bool)
     if numbers.needs_double:
         return _DOUBLE
     if places or "mark" in numbers.examples:
-        return _choose_fraction(whole_digits, places)
+        return _choose_fraction(whole_digits, places, is_long="long" in numbers.examples)
     if whole_digits <= _LONG_DIGITS:
         return LONG
     # In a file that has only text, such as CSV, so long a number is rather a code.
@@ -328,14 +352,17 @@ def _choose_number_type(numbers: NumberEvidence, mark: str, has_only_text: bool)
     return Type("DECIMAL", (_MOST_DIGITS, 0))
 
 
-def _choose_fraction(whole_digits: int, places: int) -> Type:
+def _choose_fraction(whole_digits: int, places: int, is_long: bool) -> Type:
     """Return the type for numbers with up to so many digits before and after the decimal mark.
 
     That is a DECIMAL with room to spare, so 123.45 gives DECIMAL(18,4). Numbers that look like
     printed floats, such as 0.30000000000000004, give DOUBLE. Those too long for either give STRING.
+
+    Args:
+        is_long: Whether some number has more significant digits than a DOUBLE keeps.
     """
     fits_double = whole_digits + places <= _DOUBLE_DIGITS and whole_digits <= _DOUBLE_WHOLE_DIGITS
-    if places > _LONGEST_FRACTION and fits_double:
+    if places > _LONGEST_FRACTION and fits_double and not is_long:
         return _DOUBLE
     return _build_decimal(whole_digits + _SPARE_WHOLE_DIGITS, places + _SPARE_PLACES)
 
