@@ -2,7 +2,8 @@
 
 Each file format is one class in `definitions/`, built on `file_format` and listed in `registry`.
 It checks a contract's options, reads a file for a run, and samples one for `dkops infer`. The
-readers behind those classes are in `csv/`, `json/`, `workbooks/` and `binary/`.
+readers behind those classes are in `csv/`, `json/`, `xml/`, `fixed_width/`, `workbooks/` and
+`binary/`.
 
 For a run, `staging.Stager.stage_file` is the way in. It takes a `plan.ReadingPlan`, and then:
 

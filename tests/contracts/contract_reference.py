@@ -17,6 +17,7 @@ _WORDS = {
     "number": "number",
     "integer": "number",
     "object": "mapping",
+    "array": "list",
 }
 
 

@@ -4,7 +4,7 @@ That is possible where the contracts have no SQL for Bronze: staging has then fo
 wrong with a record. Where they have SQL, `in_spark` gives the same rows and messages.
 
 Each staged row has FILE_INDEX (its file's position in the batch), POSITION (its own position in
-that file), LINE (its line, in CSV) and FAULTS (the rules that it breaks). The bits of POSITION from
+that file), LINE (its line, if any) and FAULTS (the rules that it breaks). The bits of POSITION from
 MEMBER_SHIFT up say which file of an archive it is in. An *erased subject* is a person whose data
 was erased, and whose records are stored nowhere.
 """

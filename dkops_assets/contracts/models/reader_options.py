@@ -204,7 +204,7 @@ def _find_name_mistake(key: str, honoured: tuple[str, ...]) -> str | None:
     if _is_among(name, (*honoured, *_ALWAYS_IN_EFFECT, *_OVERRULED)):
         return None
     advice = did_you_mean(key, honoured) or " Remove it."
-    return f"is not an option for CSV or JSON files, or workbooks.{advice}"
+    return f"is not an option for text files or workbooks.{advice}"
 
 
 def _find_value_mistake(name: str, value: str) -> str | None:
