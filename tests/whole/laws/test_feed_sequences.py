@@ -241,9 +241,13 @@ class Feeder:
 
 
 @pytest.mark.spark
-@pytest.mark.user_settings
 @pytest.mark.parametrize(
-    "keys", [*QUICK, *(pytest.param(keys, marks=pytest.mark.long) for keys in SLOW)]
+    "keys",
+    [
+        pytest.param(QUICK[0], marks=pytest.mark.user_settings),
+        *QUICK[1:],
+        *(pytest.param(keys, marks=pytest.mark.long) for keys in SLOW),
+    ],
 )
 def test_run_by_run_equals_the_model(shop, keys, monkeypatch):
     use_stores(monkeypatch, "auto" if keys in QUICK else "alternating", len(keys))

@@ -32,13 +32,15 @@ def play(shop, seed):
 
 
 @pytest.mark.spark
-@pytest.mark.user_settings
+def marks_of(position):
+    """CI plays the first few seeds, and the very first also under a user's settings."""
+    if position >= QUICK:
+        return [pytest.mark.long]
+    return [] if position else [pytest.mark.user_settings]
+
+
 @pytest.mark.parametrize(
-    "seed",
-    [
-        seed if at < QUICK else pytest.param(seed, marks=pytest.mark.long)
-        for at, seed in enumerate(SEEDS)
-    ],
+    "seed", [pytest.param(seed, marks=marks_of(at)) for at, seed in enumerate(SEEDS)]
 )
 def test_the_law_holds_after_every_run(shop, seed, monkeypatch):
     use_stores(monkeypatch, os.environ.get("DKOPS_STORES") or STORES[seed % len(STORES)], seed)
