@@ -23,6 +23,7 @@ from dkops_assets.formats.records import Field, Records
 from dkops_assets.formats.staged import FieldSummary, StagedMember
 from dkops_assets.formats.values.model import LIKELY_DOT, UNKNOWN, Convention
 from dkops_assets.formats.values.reader import choose_date_patterns
+from dkops_assets.formats.xml.fitting import get_text
 
 PathValues = Mapping[str, str | None]
 
@@ -226,9 +227,17 @@ class Survey:
         for name in self._list_filling_names(column):
             if name not in fields:
                 continue
-            texts = fields[name].texts()
+            texts = self._list_texts(fields[name])
             if texts is not None:
                 self._proofs_by_field.setdefault(name, set()).update(find_proofs(texts))
+
+    def _list_texts(self, field: Field) -> pa.Array | None:
+        """Return a field's texts, with those of XML elements that also have attributes."""
+        is_plain_text = field.array is not None and pa.types.is_string(field.array.type)
+        if is_plain_text or not self._plan.source.has_elements:
+            return field.texts()
+        values, _ = field.distinct(np.flatnonzero(field.has_value()))
+        return pa.array(map(get_text, values), pa.string()).drop_null()
 
     def _list_filling_names(self, column: Column) -> list[str]:
         """Return the names of the fields whose values end up in a column.
