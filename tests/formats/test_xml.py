@@ -293,6 +293,14 @@ def test_an_attribute_above_gives_way_to_any_spelling_in_the_record(tmp_path, na
     assert '"a.id"' in find_refusal(tmp_path, f"<a id='7'><r {name}='1'/><r/></a>", spec)
 
 
+@pytest.mark.parametrize("count", [1, 100])
+def test_text_beside_attributes_proves_the_decimal_mark_and_the_date_order(tmp_path, count):
+    record = "<r><n unit='kg'>{}</n><on by='a'>{}</on></r>"
+    records = record.format("1.234", "01/02/2026") * count + record.format("1,5", "25/03/2026")
+    first, *_ = read(tmp_path, f"<a>{records}</a>", "n DECIMAL(9,3); on DATE")
+    assert first[:2] == (1234, date(2026, 2, 1))
+
+
 def test_an_invalid_record_costs_only_itself_and_keeps_its_number(tmp_path):
     deep = "<v>" * 40 + "</v>" * 40
     content = f"<a day='1'><r id='1'/><r id='x'/><r id='3'>{deep}</r><r id='4'/></a>"
