@@ -171,7 +171,9 @@ def _find_xml_encoding(head: bytes) -> str | None:
     name = declaration[1].decode()
     codec = find_codec(name)
     if not codec:
-        raise UnreadableFile(f'the file declares the unknown encoding "{name}". {NAME_THE_ENCODING}')
+        raise UnreadableFile(
+            f'the file declares the unknown encoding "{name}". {NAME_THE_ENCODING}'
+        )
     # The declaration was just read as ASCII, so it cannot be in such an encoding as UTF-16. .NET
     # declares that one for any document that it has built in memory.
     if "<?xml".encode(codec) != b"<?xml":
