@@ -136,9 +136,15 @@ class SubjectSearch:
         return isinstance(undeclared, str) and self._is_in_undeclared_text(undeclared)
 
     def _is_in_undeclared_text(self, text: str) -> bool:
-        """Tell whether the rest of a valid fixed-width line has an erased subject in its place."""
+        """Tell whether the rest of a valid fixed-width line has an erased subject in its place.
+
+        A tab after the declared columns leaves the place in doubt, so both readings count.
+        """
         position = self._column.position
-        return position is not None and self._is_in_cell(cut_cell(text, position))
+        if not position:
+            return False
+        readings = {text, text.expandtabs(_USUAL_TAB_SIZE)}
+        return any(self._is_in_cell(cut_cell(reading, position)) for reading in readings)
 
     def _is_in_line(self, line: str) -> bool:
         """Tell whether an invalid fixed-width line has an erased subject at the column's position.
