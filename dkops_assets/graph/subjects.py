@@ -35,7 +35,7 @@ class SubjectColumn:
         path: The names of the fields that lead from the column to the identifier, in lower case.
         is_inherited: Whether each of its values comes from such a column upstream.
         tidyings: Values that are equal after these steps are the same person.
-        flow_tidyings: Those of them that flows apply, which leaves out the "trim" of a CSV file.
+        flow_tidyings: Those of them that flows apply, which leaves out the "trim" of a text file.
     """
 
     subject: str
@@ -200,10 +200,10 @@ def find_subject_columns(graph: Graph) -> SubjectColumns:
         roots |= new_roots
 
     links = [(mark, source) for mark in marks for source in copy_graph.list_sources(mark)]
-    # Text from a CSV file counts as trimmed, since the spaces beside its separators may or may not
-    # have been stored: earlier releases kept them. Erasing "C-1" so also finds " C-1".
-    from_csv = [mark for mark in marks if _is_text_from_csv(graph.known[mark.key], mark)]
-    tidyings = _share_tidyings(marks, links, trimmed=from_csv)
+    # Text from a CSV or XML file counts as trimmed, since the spaces beside a separator or a tag
+    # may or may not have been stored. Erasing "C-1" so also finds " C-1".
+    padded = [mark for mark in marks if _is_text_from_text_file(graph.known[mark.key], mark)]
+    tidyings = _share_tidyings(marks, links, trimmed=padded)
     flow_tidyings = _share_tidyings(marks, links, trimmed=[])
     by_table: dict[Key, list[SubjectColumn]] = defaultdict(list)
     for mark in marks:
@@ -405,9 +405,10 @@ def _share_tidyings(
     return {mark: tuple(sorted(tidyings[mark])) for mark in marks}
 
 
-def _is_text_from_csv(entity: Entity, mark: _Mark) -> bool:
-    """Tell whether a marked field is a whole cell of a CSV file, and is stored as text."""
-    if not entity.ingestion or entity.ingestion.source.format != "csv" or mark.path:
+def _is_text_from_text_file(entity: Entity, mark: _Mark) -> bool:
+    """Tell whether a marked field is a whole value of a file such as CSV or XML, stored as text."""
+    file_format = entity.kind.ingest and entity.kind.ingest.contract.source.file_format
+    if not file_format or not file_format.has_only_text or mark.path:
         return False
     column = entity.table.column(mark.column)
     return column is None or find_spelling(column.data_type) == "text"

@@ -71,3 +71,16 @@ def test_diff_finds_the_records_of_two_files(shop):
     other = shop.write("other.xml", content.replace("03-25", "03-26"))
     shop.cli("diff", first, same, "--key", "id")
     assert "2026-03-26" in shop.cli("diff", first, other, "--key", "id", status=1).output
+
+
+@pytest.mark.spark
+def test_erasure_removes_a_person_whose_identifier_is_padded_and_keeps_them_out(shop):
+    spec = [{"name": "buyer", "type": "STRING", "subject": "customer"}]
+    shop.bronze("orders", spec, "xml", {"records": "order"})
+    orders = "<order><buyer> C-1 </buyer></order><order buyer='C-1'/><order buyer='C-10'/>"
+    shop.land("orders/1.xml", f"<orders>{orders}</orders>")
+    shop.run()
+    shop.cli("erase", "customer", "C-1")
+    shop.land("orders/2.xml", f"<orders>{orders}<order buyer='C-2'/></orders>")
+    shop.run()
+    assert shop.rows("bronze_orders", "buyer") == [("C-10",), ("C-10",), ("C-2",)]
