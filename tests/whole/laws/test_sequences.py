@@ -31,7 +31,6 @@ def play(shop, seed):
         raise
 
 
-@pytest.mark.spark
 def marks_of(position):
     """CI plays the first few seeds, and the very first also under a user's settings."""
     if position >= QUICK:
@@ -39,6 +38,7 @@ def marks_of(position):
     return [] if position else [pytest.mark.user_settings]
 
 
+@pytest.mark.spark
 @pytest.mark.parametrize(
     "seed", [pytest.param(seed, marks=marks_of(at)) for at, seed in enumerate(SEEDS)]
 )
