@@ -179,7 +179,7 @@ def test_an_upgrade_does_not_search_for_erased_customers_again(feed, monkeypatch
     feed.bronze("f", MARKED, "csv")
     list_as_erased(feed, "C-9")
     with monkeypatch.context() as released:
-        released.setattr(subjects, "_is_text_from_csv", lambda *_: False)
+        released.setattr(subjects, "_is_text_from_text_file", lambda *_: False)
         released.setattr(erased_rows.SubjectRows, "find", lambda _: ErasureFindings())
         load_as_released(feed, {"1.csv": OLD}, MARKED)
     feed.run(day=2)  # A search would need Spark.
