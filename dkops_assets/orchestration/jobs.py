@@ -51,7 +51,11 @@ def build_maintain_job(scope: Scope) -> dg.JobDefinition:
 
 
 def _build_maintain_op(scope: Scope, entity: Entity) -> dg.OpDefinition:
-    """Return the op that maintains one table. It shares the pool, and so the limit, of its flow."""
+    """Return the op that compacts and vacuums one table.
+
+    The op is in the same Dagster concurrency pool as the table's flow. If the deployment limits
+    that pool to one slot, Dagster does not start either while the other runs.
+    """
     pool = scope.names.op_name(entity.key)
 
     @dg.op(name=f"maintain_{pool}", out={}, pool=pool, required_resource_keys={SPARK_RESOURCE})

@@ -83,7 +83,11 @@ class DagsterNames:
         self._ops = simplify_distinctly(f"{key.domain}__{key.entity}" for key in nodes)
 
     def asset_key(self, key: Key) -> AssetKey:
-        """Return `domain/entity` for a table, and `domain/consumers/name` for a consumer."""
+        """Return `domain/entity` for a table, and `domain/consumers/name` for a consumer.
+
+        A consumer is a reader outside the lake, such as a website. Its `key.entity` starts with
+        the prefix CONSUMERS, as in "consumers/website".
+        """
         domain = self._domain_parts[key.domain]
         if key.entity.startswith(CONSUMERS):
             name = self._consumer_parts[key.entity.removeprefix(CONSUMERS)]

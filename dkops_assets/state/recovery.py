@@ -122,7 +122,10 @@ def check_quarantine(engine: Engine, entity: Entity, state: State, table: Snapsh
 
 
 def _catch_up(entity: Entity, state: State, table: Snapshot) -> State:
-    """Return the table's own state, updated for the commits that were made since it was saved.
+    """Return a saved state, updated for the commits that its table has had since it was saved.
+
+    The caller has made sure that the state belongs to this table. The result's `data_version` is
+    the version of our last write, and `edited` moves up if rows may have been changed by hand.
 
     Raises:
         Disagreement: The table was restored to an older version, or is a Bronze table with loads
@@ -143,8 +146,9 @@ def _catch_up(entity: Entity, state: State, table: Snapshot) -> State:
     elif state.pending:
         state = _settle_intent(entity, state, table, is_log_complete)
     if any(commit.operation == SALVAGE for commit in commits):
-        # The table was damaged, and a commit that it lost may have deleted erased subjects' rows.
-        # Forgetting these makes the next run delete such rows again, and repeat its checks.
+        # SALVAGE is the commit that repairs a damaged table. A commit that the table lost may have
+        # deleted erased people's rows. `erased` and `checked` record which erasures and checks are
+        # done, so clearing them makes the next run do both again.
         state = replace(state, erased="", checked="")
 
     # The commits are in order from the newest to the oldest.

@@ -100,8 +100,9 @@ class RescuedFile:
         self._keys = [keys.get(column.name, ()) for column in plan.columns]
         self._types = {key: file.type_of(key, plan.source) for key in chain(*self._keys)}
         self._earlier_types = [find_earlier_type(readings, column) for column in plan.columns]
-        # Today's settings count only where the file left a doubt. It left none if it proved
-        # exactly one mark or order, in which case its reading has a single bit set.
+        # The decimal mark and the date order that a setting gives, if any. The file's reading in
+        # the ledger comes first. Today's contract counts only if the file's values did not prove
+        # exactly one mark or order. `marks` and `orders` have one bit for each that was proved.
         self._decimal = file.reading.decimal
         self._date_order = file.reading.date_order
         if not self._decimal and file.reading.marks not in MARK_BITS.values():
@@ -219,13 +220,25 @@ class RescuedFile:
         return None
 
     def _read_value(self, position: int, key: str, text: str, held: Any) -> TypedValue:
-        """Type a rescued JSON text for a column, or fill the gaps of the `held` value with it."""
+        """Return a column's value from a rescued JSON text, and the part that stays rescued.
+
+        Args:
+            key: The key of `_rescued_data` under which `text` is kept.
+            held: The row's stored value, or None. A stored value only gains the struct fields that
+                it lacks. The column's earlier type tells which fields are new.
+
+        Raises:
+            Misfit: The value does not fit the column.
+            InvalidJson: The text is not JSON.
+        """
         reader = self._get_reader(position)
         target = self._plan.columns[position].data_type
         value = decode_json(text)
         type_in_file = self._types[key]
         if held is not None:
             return fill_gaps(reader, held, value, target, self._earlier_types[position])
+        # A value that was JSON in its file is read as JSON. Any other, such as a Parquet date,
+        # became JSON only when it was rescued, so it first gets back the type that it had.
         if type_in_file.contains("VARIANT"):
             return reader.read(value, target, is_json=True)
         return reader.read(restore_value(value, type_in_file), target, is_json=False)
@@ -251,7 +264,11 @@ class RescuedFile:
         return rule, shown[:LONGEST_SAMPLE]
 
     def _may_show_signs(self, position: int) -> bool:
-        """Tell whether a column has values whose decimal mark or date order no setting gives."""
+        """Tell whether to search a column's rescued values for their decimal mark or date order.
+
+        That is needed for a number or a date that a rescued key can fill, unless a setting or a
+        date pattern already says how it is written. No value is looked at here.
+        """
         column = self._plan.columns[position]
         kind = column.data_type
         if not self._is_a_file or not self._keys[position]:

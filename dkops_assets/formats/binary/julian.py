@@ -86,6 +86,9 @@ class Calendar:
         microseconds = instants.cast(pa.int64())
         rows = _find_early_rows(microseconds, _START_OF_1900, mode, option)
         early = microseconds.take(rows).dictionary_encode()
+        # There are two corrections. The day moves to the Gregorian calendar if it is before 1582.
+        # And before 1900 the writer used the zone's present offset, so that offset gives the time
+        # on its clocks, which `to_instant` converts back with the offset that the zone had then.
         writer_offset = _find_standard_offset(self.zone)
         corrected = []
         for instant in early.dictionary.to_pylist():

@@ -47,7 +47,7 @@ def classify_label(cell: object) -> Label:
 
 
 def has_words(cell: object) -> bool:
-    """Tell whether a cell is text with letters, and so is no number, date or dash."""
+    """Tell whether a cell is text with a letter, as "Total" is and "12.5" or "-" is not."""
     return isinstance(cell, str) and _WORD.search(cell) is not None
 
 

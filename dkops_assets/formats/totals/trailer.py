@@ -122,9 +122,12 @@ class TrailerCheck:
         self._record_count = 0
         self._unreadable_count = 0
         by_name = {column.name.lower(): column for column in plan.columns}
-        # `dkops check` has made sure that each of these groups names a numeric column.
+        # Every figure but `rows` is a sum. `dkops check` has made sure that its name, which is that
+        # of a group in the trailer's pattern, is also that of a numeric column.
         self._columns = {name: by_name[name.lower()] for name in figures if name != ROWS_GROUP}
         self._sums = {name: ColumnSum() for name in self._columns}
+        # Each sum's decimal mark, until `add` learns the one that the file uses. LIKELY_DOT means
+        # that a dot is assumed, though nothing has proved it.
         self._marks = dict.fromkeys(self._columns, plan.source.decimal or LIKELY_DOT)
 
     def add(self, batch: Records, fields: Mapping[str, Field], decisions: Decisions) -> None:

@@ -40,6 +40,9 @@ def build_cell_writer(
 ) -> Callable[[Any], str]:
     """Return a function that writes the cells of one column as JSON.
 
+    Give it the cells from top to bottom. It remembers whether the column has had a time of day,
+    which decides how a later date is written: see `_is_start_of_day`.
+
     Args:
         kind: The kind of the column's declared type, such as "STRING". None if it is undeclared.
         null_values: The texts that stand for null.
@@ -67,7 +70,9 @@ def build_cell_writer(
             has_times_of_day = True
             return f'"{cell}"'
         if cell_type is Decimal and is_float_column:
-            # With its exponent it is a measure, which may be rounded. Without, it may be a key.
+            # `str` keeps an exponent, as in 1.2E+20, where `format_cell` writes out all digits.
+            # A float column rounds a number that has an exponent. It refuses to round a whole
+            # number that is written out, since that may be a key.
             return str(cell)
         if cell_type in (int, bool, Decimal) and not is_text_column:
             return format_cell(cell)

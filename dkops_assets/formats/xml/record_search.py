@@ -95,7 +95,10 @@ class RecordSearch:
     def _take_records(
         self, ancestors: list[Element], prefix: str, is_open: bool
     ) -> Iterator[dict[str, Any]]:
-        """Yield the complete records below an element, and delete all that is complete in it.
+        """Yield the complete records below an element, and then delete all children but its last.
+
+        The last child stays because it may still be open. If it is complete, then so is the
+        element, which is not searched again. So no record is yielded twice.
 
         Args:
             ancestors: The elements from the root down to the one to search.
@@ -103,6 +106,7 @@ class RecordSearch:
             is_open: Whether that element may still grow.
         """
         parent = ancestors[-1]
+        # The element's children are records if one name is left, as in `day.order` after `day.`.
         is_records_parent = "." not in self._path.removeprefix(prefix)
         self._has_parent |= is_records_parent
         open_child = parent[-1] if is_open and len(parent) else None

@@ -19,7 +19,8 @@ _WARN_OR_FAIL = 'Use "on_failure": "warn" or "fail"'
 def find_reference_mistakes(entity: Entity, entities: Mapping[Key, Entity]) -> Iterator[str]:
     """Yield a mistake for each of an entity's references that cannot be checked as it is written.
 
-    A parent table that does not exist is left to governance, as a missing input is.
+    A parent table that does not exist is not reported here. `governance/rules/inputs.py` reports
+    that, as it does a flow's missing input.
     """
     for parent in entity.parents:
         check = parent.check

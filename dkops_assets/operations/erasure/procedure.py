@@ -267,7 +267,7 @@ class _Erasure:
         return counts
 
     def _remember_kept_keys(self, is_resumed: bool) -> None:
-        """Save the keys that each upsert gives now, to find later those that the erasure took.
+        """Save the keys that each upsert's query returns now, to see later which ones are gone.
 
         The upserts and all upstream of them are first brought up to date, so that nothing but the
         erasure tells the two sets of keys apart.
@@ -294,10 +294,9 @@ class _Erasure:
     ) -> bool:
         """Delete the listed people's rows from one table, and then run its flow. Record any error.
 
-        The rows that an upsert loses with them are added to `counts`.
-
-        An upsert keeps the keys that its flow stops giving, so those are deleted in a step of their
-        own.
+        An upsert never deletes a row just because its query no longer returns the row's key, so it
+        would keep rows that were derived from the erased people. A second step deletes those rows,
+        and adds their number to `counts`.
 
         Returns:
             Whether the people's own rows were deleted, even if the flow then failed.
@@ -310,6 +309,7 @@ class _Erasure:
             delete_erased(run, erasure_list)
 
         def delete_kept_rows(run: TableRun) -> None:
+            """Delete the rows that the upsert kept, though the erasure took away their keys."""
             counts.setdefault(str(key), ErasureFindings()).rows += delete_lost_keys(run)
 
         error = run_removal(engine, entity, delete_listed_rows)

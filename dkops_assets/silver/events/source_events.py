@@ -338,10 +338,19 @@ class EventReader:
         return [f"{slice_value} AS {SLICE}", f"{day} AS {DAY}"]
 
     def _define_operation_columns(self) -> list[str]:
-        """Return SQL for whether an event is a delete, a truncate, or an unknown operation."""
+        """Return SQL for the helper columns that say what kind of change an event is.
+
+        DELETE is always among them, and is true for a truncate too. A source with a column of
+        operation codes, such as I, U and D, also gets `__unknown`, which is true for a code that
+        the contract does not list, and `__operation`, the code as an error message quotes it. It
+        gets TRUNCATE if the contract lists codes for that.
+        """
         selection = self._selection
+        # SQL that is true for a Kafka message that deletes its key, or None if there can be none.
         tombstone = selection.tombstone
         if not selection.has_operations:
+            # Without codes, `delete_column` can only be the `is_deleted` of a Silver source. Only
+            # a Bronze source has tombstones, so the two never meet.
             if selection.delete_column:
                 return [f"{selection.delete_condition(IS_DELETED)} AS {DELETE}"]
             return [f"{tombstone or 'false'} AS {DELETE}"]

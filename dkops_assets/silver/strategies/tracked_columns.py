@@ -31,8 +31,9 @@ def level_untracked_columns(
         at=3  Quito  333          at=3  Quito  333
 
     Args:
-        line_columns: The columns of an exploded line. They travel together in the column LINES,
-            which is tracked if any of them is.
+        line_columns: The columns that come from an array that the contract's `explode` turns into
+            rows, such as an order's lines. An event holds them all in the one column LINES, which
+            is tracked if any of them is.
     """
 
     def is_tracked(name: str) -> bool:

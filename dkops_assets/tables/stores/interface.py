@@ -65,7 +65,11 @@ class Store:
         raise NotImplementedError
 
     def join_files(self, table: Snapshot, groups: Sequence[Group]) -> int:
-        """Join groups of small files without changing a row. Return how many were replaced."""
+        """Compact small files without changing a row, and return how many files were replaced.
+
+        A group is some small files of one partition. `deltalake` rewrites exactly these groups.
+        delta-spark cannot be given files, so it compacts all that are no larger than these.
+        """
         raise NotImplementedError
 
     def purge_history(self, table: Snapshot) -> None:
