@@ -121,6 +121,9 @@ class Stager:
     def close(self) -> None:
         """Finish the Parquet files. The folder is complete only after this."""
         self._output.close()
+        # Arrow keeps the memory that typing has freed. The write that follows runs on other
+        # threads, which would not reuse it, so it would add to the peak.
+        pa.default_memory_pool().release_unused()
 
     def _stage_pull(
         self, origin: _Origin, layout: PullLayout, content: IO[bytes], digest: str

@@ -51,6 +51,9 @@ _MEMBERS_OF_A_FILE = 1 << (63 - MEMBER_SHIFT)
 MEMBER_KEY = (
     f"(CAST({FILE_INDEX} AS LONG) * {_MEMBERS_OF_A_FILE} + shiftright({POSITION}, {MEMBER_SHIFT}))"
 )
+# Staging limits a row group's size in bytes, so a share of one is small however wide the rows are.
+_BATCHES_OF_A_ROW_GROUP = 8
+_FEWEST_BATCH_ROWS = 1000
 
 
 class Member(NamedTuple):
@@ -120,7 +123,10 @@ class StagedDelivery:
         for path in sorted(Path(self.folder).glob("*.parquet")):
             with path.open("rb") as stream, ParquetFile(stream, pre_buffer=False) as file:
                 for group in range(file.num_row_groups):
-                    yield from file.read_row_group(group, columns).to_batches()
+                    row_count = file.metadata.row_group(group).num_rows
+                    batch_rows = max(row_count // _BATCHES_OF_A_ROW_GROUP, _FEWEST_BATCH_ROWS)
+                    # Each of Arrow's threads would keep memory of its own.
+                    yield from file.iter_batches(batch_rows, [group], columns, use_threads=False)
 
     def read_frame(self, engine: Engine) -> DataFrame:
         """Return the staged rows in Spark.

@@ -56,7 +56,10 @@ def write_parquet_files(
     with closing(_FileWriter(file_types, folder)) as writer:
         for partition, batch in _group_by_partition(conformed, split_by, folder):
             writer.write(partition, batch)
-        return writer.finish()
+        files = writer.finish()
+    # `deltalake`, which commits next, cannot reuse the memory that Arrow has freed and kept.
+    pa.default_memory_pool().release_unused()
+    return files
 
 
 def _build_schema(types: dict[str, Type]) -> pa.Schema:
