@@ -83,7 +83,10 @@ _TextLoader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"^<<$")
 
 
 class _NumberLoader(_TextLoader):
-    """Also reads numbers as numbers, for documents of other standards, such as ODCS."""
+    """A YAML loader that reads numbers as numbers, which `_TextLoader` keeps as text.
+
+    Documents of other standards, such as ODCS, need that.
+    """
 
 
 _NumberLoader.add_implicit_resolver(
