@@ -150,8 +150,8 @@ def test_export_attributes_neither_hide_nor_edit_a_contract(mesh):
 
 
 def test_a_linked_folder_is_read_as_it_was(mesh):
-    shutil.move(mesh.root / "sales/flows", mesh.root / "shared")
-    (mesh.root / "sales/flows").symlink_to("../shared")
+    shutil.move(mesh.root / "sales/flows", mesh.root / "linked_flows")
+    (mesh.root / "sales/flows").symlink_to("../linked_flows")
     commit(mesh.root)
     mesh.totals(spec="region STRING")
     [(_, message)] = changes(mesh)
