@@ -36,6 +36,7 @@ from dkops_assets.orchestration.scope import Scope
 from dkops_assets.orchestration.specs import build_check_specs
 from dkops_assets.runner.checks import check_stored, refusing_check_names
 from dkops_assets.runner.export_run import publish
+from dkops_assets.state.check_history import record_checks
 from dkops_assets.validation.outcome import CheckResult, Outcome
 
 StepContext = dg.AssetExecutionContext | dg.AssetCheckExecutionContext
@@ -212,6 +213,9 @@ def _check_stored_table(context: StepContext, scope: Scope, entity: Entity) -> I
             checks = check_stored(engine, entity, list(selected), findings)
     except DkopsError as error:
         raise dg.Failure(engine.settings.redact(str(error))) from None
+    warning = record_checks(engine, entity.key, checks, context.run.run_id)
+    if warning:
+        context.log.warning(warning)
     for check in checks:
         if check.name in selected:
             yield _build_check_event(scope, entity, selected[check.name], check, error=None)

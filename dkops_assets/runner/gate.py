@@ -4,7 +4,8 @@ The *gate* refuses a change if a governance error applies, or if the table is re
 another environment's. A run's *subject* is the table's entity, or the consumer whose files it
 writes. Most callers make a `Run` and pass it to `execute_run`.
 
-The *control table* gets one row for each run, with its status, counts and error.
+The *control table* gets one row for each run, with its status, counts and error. The *check
+history* gets one for each result of a check.
 """
 
 from abc import ABC, abstractmethod
@@ -18,6 +19,7 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, DkopsError, EngineError, OwnershipError
 from dkops_assets.governance.evaluation import current_report
 from dkops_assets.graph.model import Consumer, Entity
+from dkops_assets.state.check_history import record_checks
 from dkops_assets.state.control import record_run
 from dkops_assets.state.masks import note_masks
 from dkops_assets.state.owners import lock_unclaimed_table, record_owner, require_ownership
@@ -32,6 +34,7 @@ class Run(ABC):
         subject: The entity whose table is written, or the consumer whose files are.
         dry_run: Everything is validated and counted, and nothing is written.
         outcome: The status, counts and warnings so far.
+        standing_checks: Results that the outcome gets at the end, even if the run has failed.
         failure: The exception behind the outcome's error, for a caller that wants to raise it.
     """
 
@@ -43,6 +46,7 @@ class Run(ABC):
         self.options = options
         self.dry_run = dry_run
         self.outcome = Outcome()
+        self.standing_checks: list[CheckResult] = []
         self.started_at = datetime.now(UTC)
         self.failure: Exception | None = None
 
@@ -168,16 +172,20 @@ def findings_of(engine: Engine, subject: Entity | Consumer) -> list[Finding]:
 
 
 def _finish_run(run: Run, needs_record: bool) -> Outcome:
-    """Add the run's row to the control table, and return its outcome without secrets.
+    """Record the run and the results of its checks, and return its outcome without secrets.
 
-    If the row cannot be written, the run fails. Without `needs_record`, it only gets a warning.
+    If the control table cannot be written, the run fails. Without `needs_record`, it only gets a
+    warning.
     """
     outcome = run.outcome
+    outcome.checks = [*outcome.checks, *run.standing_checks]
     # The owner's `dkops status` must not show another environment's attempt as the last run.
     is_foreign = isinstance(run.failure, OwnershipError)
+    if run.dry_run or is_foreign:
+        return _redact_outcome(run)
+    _record_checks(run)
     try:
-        if not run.dry_run and not is_foreign:
-            _write_control_row(run)
+        _write_control_row(run)
     except (DkopsError, OSError) as error:
         message = f"The control table could not be written: {error}"
         if needs_record:
@@ -186,6 +194,17 @@ def _finish_run(run: Run, needs_record: bool) -> Outcome:
         else:
             outcome.warn(message)
     return _redact_outcome(run)
+
+
+def _record_checks(run: Run) -> None:
+    """Add the results of the run's checks to the history, or to the batch that will."""
+    options = run.options
+    if options.check_batch:
+        options.check_batch.add(run.subject.node, run.outcome.checks, options.run_id)
+        return
+    warning = record_checks(run.engine, run.subject.node, run.outcome.checks, options.run_id)
+    if warning:
+        run.outcome.warn(warning)
 
 
 def _write_control_row(run: Run) -> None:

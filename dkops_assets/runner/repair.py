@@ -1,4 +1,4 @@
-"""The repair that `--full-refresh` makes of a damaged table, its quarantine and the control table.
+"""The repair that `--full-refresh` makes of a damaged table, its quarantine and the history.
 
 To *salvage* a table is to make it readable with whatever files are left, which gives a `Loss`.
 Other readers stay shut out of the table until the repair is *finished*. In between, the run writes
@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dkops_assets.bronze.streams.planner import open_inbox_tables
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity, Place
+from dkops_assets.state.check_history import CHECKS_LOCK, check_history_place
 from dkops_assets.state.control import CONTROL_LOCK, control_place
 from dkops_assets.state.store import load_state, stored_ledger
 from dkops_assets.tables.lock import locked
@@ -26,7 +27,7 @@ from dkops_assets.tables.upkeep.damage import (
 from dkops_assets.tables.upkeep.salvage import Loss, finish_repair, salvage
 from dkops_assets.validation.outcome import Outcome
 
-_CONTROL_ROWS_LOST = " The record of some earlier runs may be gone."
+_RECORDS_LOST = " The record of some earlier runs may be gone."
 _INBOX_ROWS_LOST = (
     " Records that waited there may be lost. Delete the table to read its whole source again."
 )
@@ -64,7 +65,8 @@ class Repair:
         is_bronze = bool(entity.kind.ingest)
         state = load_state(engine, entity.key)
         table_id = state.table_id if state else None
-        self._mend_control_table()
+        self._mend_record_table(control_place(engine), CONTROL_LOCK)
+        self._mend_record_table(check_history_place(engine), CHECKS_LOCK)
         with allow_unfinished_repairs([entity.place, entity.quarantine]):
             self.table_loss = salvage(
                 engine, entity.place, build_layout(graph, entity), table_id, is_bronze
@@ -86,13 +88,12 @@ class Repair:
         self.table_loss = None
         self.quarantine_loss = None
 
-    def _mend_control_table(self) -> None:
-        """Salvage the control table if it is damaged. Nothing can give its lost rows back."""
-        place = control_place(self._engine)
-        with locked(self._engine.settings, CONTROL_LOCK):
+    def _mend_record_table(self, place: Place, lock_name: str) -> None:
+        """Salvage the control table or the check history. Nothing can give its lost rows back."""
+        with locked(self._engine.settings, lock_name):
             loss = salvage(self._engine, place)
             if loss:
-                self._finish_table(place, loss, if_rows_lost=_CONTROL_ROWS_LOST)
+                self._finish_table(place, loss, if_rows_lost=_RECORDS_LOST)
 
     def _mend_inboxes(self) -> None:
         """Salvage each damaged inbox: a table in which a stream's records wait to be loaded.

@@ -8,8 +8,9 @@
 - `view.py` is what a planner sees of all this and what it returns, and `run_options.py` is what
   the run was asked to do.
 - `owners.py` records which environment a table belongs to, with help from `environments.py`.
-- The other files each keep one further record: of runs (`control.py`), of exported files
-  (`published_files.py`), of masked columns (`masks.py`) and of an erasure (`erasures.py`).
+- The other files each keep one further record: of runs (`control.py`), of the checks' results
+  (`check_history.py`), of exported files (`published_files.py`), of masked columns (`masks.py`)
+  and of an erasure (`erasures.py`).
 
 The fields of these dataclasses are stored under their names, so renaming one changes the format.
 """

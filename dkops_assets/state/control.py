@@ -16,13 +16,13 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Consumer, Entity, Key, Place
 from dkops_assets.tables.lock import locked
-from dkops_assets.tables.record_tables import append_record, compact_records, update_records
+from dkops_assets.tables.record_tables import append_records, compact_records, update_records
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.upkeep.purge import purge
 from dkops_assets.validation.outcome import Outcome
 
 CONTROL_LOCK = "_control"
-_COLUMNS = {
+CONTROL_COLUMNS = {
     "run_id": STRING,
     "pipeline": STRING,
     "dataset": STRING,
@@ -67,7 +67,7 @@ def record_run(
         "entity": entity.node.entity,
     }
     with locked(engine.settings, CONTROL_LOCK), engine.errors():
-        is_compaction_due = append_record(engine, control_place(engine), _COLUMNS, row)
+        is_compaction_due = append_records(engine, control_place(engine), CONTROL_COLUMNS, [row])
         if is_compaction_due:
             _compact(engine, outcome)
 
@@ -92,7 +92,7 @@ def purge_notes(engine: Engine, keys: Collection[Key]) -> None:
         keys: The keys of entities, and the nodes of consumers.
     """
     with locked(engine.settings, CONTROL_LOCK), engine.errors():
-        table = _open_control_table(engine)
+        table = open_control_table(engine)
         if not table or not keys:
             return
         update_records(table, "notes", f"'{_PURGED}'", _select_notes_to_purge(table, keys))
@@ -122,7 +122,7 @@ def _select_notes_to_purge(table: Snapshot, keys: Collection[Key]) -> str:
 
 def read_last_runs(engine: Engine) -> dict[Key, dict[str, Any]]:
     """Return the control table's newest row for each entity and consumer that has ever run."""
-    table = _open_control_table(engine)
+    table = open_control_table(engine)
     if not table:
         return {}
     rank = "row_number() OVER (PARTITION BY pipeline, entity ORDER BY finished_at DESC)"
@@ -130,7 +130,7 @@ def read_last_runs(engine: Engine) -> dict[Key, dict[str, Any]]:
     return {Key(row["pipeline"], row["entity"]): row for row in rows}
 
 
-def _open_control_table(engine: Engine) -> Snapshot | None:
+def open_control_table(engine: Engine) -> Snapshot | None:
     """Return the control table, or None if there is none, or it has no `entity` column yet."""
     table = open_table(engine, control_place(engine))
     if table and table.column("entity"):

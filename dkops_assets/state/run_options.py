@@ -3,6 +3,10 @@
 import uuid
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from dkops_assets.state.check_history import CheckBatch
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,8 @@ class RunOptions:
         reload: A glob of the files that Bronze is to read again.
         scheduled: Flows that have a schedule run even if no input has changed.
         settle_seconds: Files younger than this may still be growing, and wait for a later run.
+        check_batch: Takes the results of the checks, which its owner then adds to the history.
+            Without one, each table's run adds its own at once.
     """
 
     run_id: str
@@ -24,6 +30,7 @@ class RunOptions:
     reload: str | None = None
     scheduled: bool = False
     settle_seconds: float = 0
+    check_batch: "CheckBatch | None" = None
 
     @classmethod
     def of_today(cls, run_id: str | None = None) -> "RunOptions":

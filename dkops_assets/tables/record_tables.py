@@ -1,7 +1,7 @@
-"""Changes a record table: a log-like table that grows by one row at a time.
+"""Changes a record table: a log-like table that grows by a few rows at a time.
 
-`state/control.py` keeps the control table this way, and holds its lock around each call. No JVM is
-needed wherever `deltalake` reaches the table.
+`state/control.py` and `state/check_history.py` keep their tables this way, and hold the table's
+lock around each call. No JVM is needed wherever `deltalake` reaches the table.
 """
 
 from typing import Any
@@ -12,31 +12,28 @@ from dkops_assets.graph.model import Place
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.tables.stores.store import store_for_records
 
-_COMPACT_EVERY = 50  # commits, each of which leaves a file of one row
+_COMPACT_EVERY = 50  # commits, each of which leaves a small file
 
 
-def append_record(
-    engine: Engine, place: Place, types: dict[str, Type], record: dict[str, Any]
+def append_records(
+    engine: Engine, place: Place, types: dict[str, Type], records: list[dict[str, Any]]
 ) -> bool:
-    """Append one row, creating the table if there is none.
+    """Append rows in one commit, creating the table if there is none.
 
     Args:
-        types: The columns, each a STRING, a LONG or a TIMESTAMP. The table gains any that it lacks.
-        record: The row's values, by column.
+        types: The columns. The table gains any that it lacks.
+        records: Each row's values, by column.
 
     Returns:
         Whether it is time to call `compact_records`.
     """
     import pyarrow as pa
 
-    arrow_types = {
-        "STRING": pa.string(),
-        "LONG": pa.int64(),
-        "TIMESTAMP": pa.timestamp("us", "UTC"),
-    }
-    schema = pa.schema({name: arrow_types[kind.kind] for name, kind in types.items()})
-    row = pa.Table.from_pylist([record], schema)
-    version = store_for_records(engine, place).append_record(engine, place, row)
+    from dkops_assets.contracts.types.arrow_types import convert_to_arrow_type
+
+    schema = pa.schema({name: convert_to_arrow_type(kind) for name, kind in types.items()})
+    rows = pa.Table.from_pylist(records, schema)
+    version = store_for_records(engine, place).append_record(engine, place, rows)
     return version is not None and version % _COMPACT_EVERY == 0
 
 
@@ -51,5 +48,5 @@ def update_records(table: Snapshot, column: str, value: str, condition: str) -> 
 
 
 def compact_records(engine: Engine, place: Place) -> None:
-    """Join the table's small files. Call it only when `append_record` has asked for that."""
+    """Join the table's small files. Call it only when `append_records` has asked for that."""
     store_for_records(engine, place).compact_records(engine, place)

@@ -3,10 +3,13 @@
 Planning a small write keeps only one core busy. A local run asks for the outcome of one flow after
 another, as Dagster's steps come. Meanwhile, flows whose inputs are done start in threads, and their
 outcomes wait until they are asked for.
+
+The flows also share their commits to the check history, which makes a run with nothing new faster.
 """
 
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future, wait
+from dataclasses import replace
 from functools import partial
 from threading import Event
 
@@ -15,6 +18,7 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.orchestration.local.work_estimate import forecast_run
 from dkops_assets.runner.materialize import materialize
+from dkops_assets.state.check_history import CheckBatch
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.validation.outcome import Outcome
 
@@ -45,6 +49,8 @@ class ParallelFlows:
         self._started: dict[Key, Future[Outcome]] = {}
         # Rows were written that a later flow of this run will read, and that takes Spark.
         self._is_spark_due = False
+        self._check_batch = CheckBatch()
+        self._has_failure = False
         engine.forecast = lambda: forecast_run(engine, flows)
 
     def outcome(self, entity: Entity, options: Options) -> Outcome:
@@ -53,6 +59,30 @@ class ParallelFlows:
         Args:
             options: Gives the options for this flow, and for the others that start beside it.
         """
+
+        def batched_options(flow: Entity | None) -> RunOptions:
+            return replace(options(flow), check_batch=self._check_batch)
+
+        try:
+            outcome = self._obtain_outcome(entity, batched_options)
+        except BaseException as error:  # An interrupt, or a bug: no further step may come.
+            self._has_failure = True
+            warning = self._check_batch.write(self._engine)
+            if warning:
+                error.add_note(warning)
+            raise
+        if outcome.status == "failed":
+            self._has_failure = True
+        # After a failure, Dagster skips steps, so any step may be the last.
+        may_be_last = self._has_failure or not self._unfinished
+        if may_be_last or self._check_batch.is_overdue:
+            warning = self._check_batch.write(self._engine)
+            if warning:
+                outcome.warn(warning)
+        return outcome
+
+    def _obtain_outcome(self, entity: Entity, options: Options) -> Outcome:
+        """Start the flows that are ready, and run this one unless it has started already."""
         engine = self._engine
         # Flows that ran side by side would race to create a catalog's schemas.
         may_overlap = not engine.settings.uses_catalog
