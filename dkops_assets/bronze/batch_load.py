@@ -83,7 +83,9 @@ def load_batch(
         replaced_by_name[file.name] = _find_replaced_deliveries(
             view, contract, change.ledger, file.name, record, is_empty
         )
-    entries = _enter_deliveries(change, batch.files, held, replaced_by_name, numbering.load)
+    entries = _enter_deliveries(
+        change, batch.files, held, replaced_by_name, numbering.load, view.now.timestamp()
+    )
     if change.mode != Append():
         # The next file's columns are compared with those of the last delivery that gave rows,
         # which this write may take out of the table.
@@ -248,6 +250,7 @@ def _enter_deliveries(
     held: list[Unloaded],
     replaced_by_name: dict[str, list[Entry]],
     load: int,
+    now: float,
 ) -> list[Entry]:
     """Make each held delivery its file's newest in the ledger, and return their entries.
 
@@ -272,6 +275,7 @@ def _enter_deliveries(
             load=record.load or load,
             date=record.date,
             mark=file.mark,
+            loaded_at=record.loaded_at or now,
         )
         _make_newest(ledger, file.name, entry)
         entries.append(entry)

@@ -5,5 +5,6 @@ Start at `project.py`, which loads a `Project`, and `model.py`, which defines th
 across contracts. `flows/` knows the kinds of flow and their recipes, and `sql/` analyses users'
 SQL. The other modules answer one question about an entity each: where its table is (`places`,
 `table_references`), which columns it has (`technical_columns`, `feed_columns`, `exports`,
-`subjects`), and which command mends it (`commands`). Nothing here needs Spark or reads a table.
+`subjects`), what is expected of its feed (`expectations`), and which command mends it (`commands`).
+Nothing here needs Spark or reads a table.
 """

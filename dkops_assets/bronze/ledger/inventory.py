@@ -15,6 +15,7 @@ from dkops_assets.bronze.ledger.stored_deliveries import count_rows_by_delivery
 from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.view import TableView
+from dkops_assets.tables.snapshot import open_table
 from dkops_assets.validation.outcome import ignore_remarks
 
 _State = Literal["loaded", "replaced", "retracted", "waiting", "refused", "skipped"]
@@ -30,6 +31,7 @@ class Delivery:
         date: The day of the load, if it is known.
         state: What became of it. The next run loads a file that is "waiting".
         rows: How many rows the table has of it now. None if another tool loaded it.
+        quarantined: How many of its records are in the quarantine. None as for `rows`.
     """
 
     delivery: int | None
@@ -37,6 +39,7 @@ class Delivery:
     date: str | None
     state: _State
     rows: int | None = 0
+    quarantined: int | None = 0
 
 
 def list_feed_deliveries(view: TableView[Ledger], ingest: Ingest) -> list[Delivery]:
@@ -49,7 +52,6 @@ def list_feed_deliveries(view: TableView[Ledger], ingest: Ingest) -> list[Delive
     storage = view.engine.storage
     ledger = view.archive.whole(ignore_remarks(read_current_ledger(view, ingest)))
     listing = list_landing(storage, str(ingest.path), ingest.contract.source)
-    row_counts = count_rows_by_delivery(view.table)
     changes = find_changed_files(view, listing, ledger, ingest.contract)
 
     files_to_be_read = changes.due
@@ -61,20 +63,24 @@ def list_feed_deliveries(view: TableView[Ledger], ingest: Ingest) -> list[Delive
         if file.name in ledger.unloaded
     }
 
-    numbered = _list_loaded(ledger, row_counts) + _list_unloaded(ledger, waiting_digests)
+    numbered = _list_loaded(view, ledger) + _list_unloaded(ledger, waiting_digests)
     numbered.sort(key=lambda line: line.delivery or 0)
     return numbered + _list_unread(ledger, listing, changes, waiting_digests)
 
 
-def _list_loaded(ledger: Ledger, row_counts: dict[int, int]) -> list[Delivery]:
+def _list_loaded(view: TableView[Ledger], ledger: Ledger) -> list[Delivery]:
     """Return a line for each delivery that is in the table."""
+    row_counts = count_rows_by_delivery(view.table)
+    quarantine_counts = count_rows_by_delivery(open_table(view.engine, view.entity.quarantine))
     lines = []
     for name, entry in ledger.loaded():
         date = entry.date or None
         if entry.id:
-            lines.append(Delivery(entry.id, name, date, "loaded", row_counts.get(entry.id, 0)))
+            rows = row_counts.get(entry.id, 0)
+            quarantined = quarantine_counts.get(entry.id, 0)
+            lines.append(Delivery(entry.id, name, date, "loaded", rows, quarantined))
         else:
-            lines.append(Delivery(None, name, date, "loaded", rows=None))
+            lines.append(Delivery(None, name, date, "loaded", rows=None, quarantined=None))
     return lines
 
 

@@ -11,6 +11,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from dkops_assets.contracts.models.base import Cron, Lower, Model, Name, Names, Segment, Text
+from dkops_assets.contracts.models.expectations import Expect
 from dkops_assets.contracts.models.feeds import Cdc, KeepPreviousOrFlag, SilverSource, TrackHistory
 from dkops_assets.contracts.models.reader_options import (
     find_time_option_mistakes,
@@ -98,6 +99,8 @@ class IngestionContract(Model):
     """What happens to an invalid record. The default is `rescue` for a Bronze stream, and `fail`
     for any other flow.
     """
+    expect: Expect = Field(default_factory=Expect)
+    """How large and how clean each delivery of a Bronze load must be, and when one is due."""
     schedule: Cron | None = None
     """A cron schedule at which Dagster also runs the flow."""
     strategy: Annotated[StrategyName | None, Lower] = None
@@ -230,8 +233,14 @@ class IngestionContract(Model):
             yield from self._find_missing_promotion_keys()
             yield from self._find_conflicting_promotion_keys()
             yield from self._find_feed_mistakes()
+            if self.expect != Expect():
+                yield (
+                    "expect: only a Bronze load has deliveries. "
+                    "Move it to the ingestion contract of the table that this one reads."
+                )
         else:
             yield from self._find_bronze_mistakes()
+            yield from self.expect.mistakes(self.source)
 
     def _find_bronze_mistakes(self) -> Iterator[str]:
         """Yield the mistakes in a Bronze load's keys, its source and the source's options."""

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from dkops_assets.contracts.documents import find_field_line
 from dkops_assets.contracts.loader import Loader
+from dkops_assets.contracts.models.expectations import Expect
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.settings import Settings
 from dkops_assets.errors import did_you_mean
@@ -45,6 +46,8 @@ class Ingest(FlowKind):
     def uses_cloud_files(self, settings: Settings) -> bool:
         """Tell whether Databricks' Auto Loader reads the source."""
         if not settings.platform.has_auto_loader:
+            return False
+        if self.contract.expect != Expect():  # Auto Loader keeps no ledger of deliveries.
             return False
         return self.contract.is_streaming and self.contract.source.suits_auto_loader
 

@@ -21,7 +21,7 @@ Recipe = dict[str, str]  # a fingerprint for each part, by the contract key that
 _NAME_KEYS = {"name", "entity", "tier", "catalog", "schema_name"}
 _STORAGE_KEYS = {"type", "location", "path", "format"}
 _FILE_KEYS = {"contract", "source_contract", "destination_contract", "sql", "python"}
-_OPERATING_KEYS = {"schedule", "enabled", "properties", "change_data_feed", "clustering"}
+_OPERATING_KEYS = {"schedule", "enabled", "expect", "properties", "change_data_feed", "clustering"}
 # These keys do count, but in another form than they are written in.
 _REWRITTEN_KEYS = {"columns", "checks", "merge_schema", "on_invalid", "partition_by", "sources"}
 _LEFT_OUT = (

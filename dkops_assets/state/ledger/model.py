@@ -44,6 +44,7 @@ class Entry(NamedTuple):
         load: Its place in the order of arrival.
         date: The day that it was loaded for, as ISO text.
         mark: The file's ctime or ETag. Empty if it is not known.
+        loaded_at: When it was first loaded, in seconds since 1970. 0 if that is not known.
     """
 
     size: int
@@ -53,6 +54,7 @@ class Entry(NamedTuple):
     load: int
     date: str
     mark: str = ""
+    loaded_at: float = 0
 
 
 class Unloaded(NamedTuple):
@@ -72,6 +74,7 @@ class Unloaded(NamedTuple):
     date: str
     load: int = 0
     overwrites: int | None = None
+    loaded_at: float = 0
 
 
 class Hashed(NamedTuple):
@@ -300,7 +303,7 @@ class Ledger:
         _set_or_remove(self.superseded, name, others)
         if entry.id:  # What another tool loaded has no number to be remembered by.
             record = Unloaded(entry.id, fate, entry.digest, entry.size, entry.date, entry.load)
-            self.note(name, record)
+            self.note(name, record._replace(loaded_at=entry.loaded_at))
 
     def reinstate(self, name: str) -> None:
         """Make the delivery before a file's retracted one its newest again, if there is one."""
