@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
+from dkops_assets.bronze.periods.punctuality import judge_periods
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Entity, Key
@@ -39,6 +40,7 @@ class Status:
         error: The error of that execution, or the one met while finding this status.
         waiting_files: The number of files that a Bronze table has yet to load.
         waiting: The first of those files, or the inputs that are ahead of the table.
+        missing_periods: The periods of its `expect.every` that are overdue, oldest first.
     """
 
     domain: str
@@ -56,6 +58,7 @@ class Status:
     error: str | None = None
     waiting_files: int = 0
     waiting: list[str] = field(default_factory=list)
+    missing_periods: list[str] = field(default_factory=list)
 
 
 def find_statuses(engine: Engine, entities: Sequence[Entity]) -> list[Status]:
@@ -131,6 +134,7 @@ def _inspect_table(engine: Engine, entity: Entity, status: Status) -> None:
     if quarantine:
         status.quarantined = quarantine.row_count
     if view:
+        status.missing_periods = judge_periods(view).missing
         _inspect_pending_work(view, status)
 
 
