@@ -39,6 +39,13 @@ from dkops_assets.validation.verdict import add_remarks, format_list
 
 # A continuous trigger stops loading after this long, so that the tables downstream get their turn.
 _CONTINUOUS_SECONDS = 60
+_BACKFILL_ADVICE = (
+    "The day of a load only moves forward, so run without --date, or with a later one.\n"
+    "To backfill late files, load them today and let each say which day it is for: fill a column "
+    'from its path with "source.columns_from_path", and put that column first in Silver\'s '
+    '"watermark_col". The guide "Backfill late files" (docs/guides/backfill-late-files.md) has '
+    "an example."
+)
 
 # Plans the load of all that one kind of source has waiting.
 _Loader = Callable[[TableView[Ledger], Ingest], Plan[Ledger]]
@@ -273,20 +280,26 @@ def _find_newest_date(
 def _early_date_error(
     view: TableView[Ledger], newest_date: str, later_entries: list[Entry]
 ) -> StateError:
-    """Return the error for a run's date that is too early, with the commands that mend it."""
+    """Return the error for a run's date that is too early, with the way out.
+
+    A run for a past day is an attempt to backfill. If even today is too early, the table was loaded
+    for a day in the future, and only then is it right to take deliveries out.
+    """
+    project = view.engine.project
     message = (
         f"{view.entity.name}: the run's date, {view.options.date.isoformat()}, "
         f"is before the newest one loaded, {newest_date}.\n"
-        "Use a later --date. To mend an earlier day, use --reload or `dkops retract`."
     )
+    today = view.now.astimezone(ZoneInfo(project.settings.project.timezone)).date()
+    if view.options.date < today:
+        return StateError(message + _BACKFILL_ADVICE)
+
+    message += "That day is in the future. Use it as --date, or take out what was loaded for it."
     numbers = [entry.id for entry in later_entries if entry.id]
     if 0 < len(numbers) <= MAX_LISTED_NAMES:
-        retract = retract_command(view.engine.project, view.entity, numbers)
-        undo = retract_command(view.engine.project, view.entity, numbers, undo=True)
-        message += (
-            f"\nIf the later date was a mistake, {retract} takes out what it loaded. "
-            f"{undo} then lets it load again."
-        )
+        retract = retract_command(project, view.entity, numbers)
+        undo = retract_command(project, view.entity, numbers, undo=True)
+        message += f"\n{retract} does that, and {undo} then lets it load again."
     return StateError(message)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import dagster as dg
 
+from dkops_assets.bronze.periods.punctuality import expects_periods
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.graph.project import Project, load_for_running
 from dkops_assets.orchestration.assets import (
@@ -144,7 +145,8 @@ def _build_sensors(scope: Scope) -> Iterator[dg.SensorDefinition]:
         yield build_landing_sensor(scope)
     if any(source.downstream for source in scope.sources):
         yield build_delivery_sensor(scope)
-    if any(entity.table.freshness for entity in scope.entities.values()):
+    entities = scope.entities.values()
+    if any(entity.table.freshness or expects_periods(entity) for entity in entities):
         yield build_freshness_sensor(scope)
     if scope.entities_with_checks:
         yield build_governance_sensor(scope)

@@ -6,15 +6,19 @@ An outcome says what the run did to one table or export.
 import os
 import uuid
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
 import dagster as dg
 import psutil
 
+from dkops_assets.bronze.periods.punctuality import judge_periods
 from dkops_assets.engine.interrupts import interruptible
-from dkops_assets.errors import EngineError
-from dkops_assets.graph.model import Key
+from dkops_assets.engine.session import Engine
+from dkops_assets.errors import DkopsError
+from dkops_assets.graph.expectations import EVERY, expectation_check_name
+from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.project import Project
 from dkops_assets.orchestration.definitions import build_scope_definitions
 from dkops_assets.orchestration.local.instance import open_instance
@@ -25,9 +29,11 @@ from dkops_assets.orchestration.sensors.alerts import (
     BY_COMMAND,
     announce_failure,
     announce_freshness,
+    announce_missing_periods,
     build_alert_tags,
     read_step_errors,
 )
+from dkops_assets.runner.flow_run import load_read_only_view
 from dkops_assets.validation.outcome import FRESHNESS, Outcome
 
 # The tag that names the process of a run, by which `dkops dev` tells a live run from a killed one.
@@ -171,19 +177,30 @@ class Execution:
                 self._report.problems.append(f"{entry.message} {reason}".strip())
 
     def _send_alerts(self, instance: dg.DagsterInstance, run_id: str) -> None:
-        """Tell the webhook of a failed run and of late tables. A failure to post is reported."""
+        """Tell the webhook of a failed run, late tables and missing periods. Report a failure."""
         project = self._scope.project
+        if not project.settings.environment.alerts.webhook:
+            return
         try:
             if not self._report.succeeded:
                 announce_failure(project, instance, run_id)
             for key, outcome in self._report.outcomes.items():
-                if outcome is None:
+                entity = self._scope.flows.get(key)
+                if outcome is None or entity is None:
                     continue
                 for check in outcome.checks:
                     if check.name == FRESHNESS:
-                        announce_freshness(project, instance, self._scope.flows[key], check)
-        except EngineError as error:
+                        announce_freshness(project, instance, entity, check)
+                    elif check.name == expectation_check_name(entity, EVERY):
+                        announce_missing_periods(project, instance, entity, self._find_gaps(entity))
+        except DkopsError as error:
             self._report.problems.append(str(error))
+
+    def _find_gaps(self, entity: Entity) -> list[str]:
+        """Return all of a feed's missing periods, of which its check may name only some."""
+        with closing(Engine(self._scope.project)) as engine, engine.errors():
+            view, _ = load_read_only_view(engine, entity)
+            return judge_periods(view).missing
 
 
 def identify_process(pid: int) -> str:

@@ -1,4 +1,4 @@
-"""Tells the environment's webhook of failed runs and of late tables, once each.
+"""Tells the environment's webhook of failed runs, late tables and missing periods, once each.
 
 `dkops run` announces its own run, the alert sensor announces the other failed runs, and the
 freshness sensor announces tables. What has been sent is kept in Dagster's instance: in a run's
@@ -7,10 +7,12 @@ tags, and for a table in the daemon's key-value storage.
 
 import json
 import time
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 import dagster as dg
 
+from dkops_assets.bronze.periods.check import describe_missing_periods
 from dkops_assets.errors import EngineError
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.project import Project
@@ -30,6 +32,7 @@ BY_COMMAND = "by_command"  # `dkops run` posts this run's alert itself.
 
 _GIVE_UP_SECONDS = 24 * 3600
 _MOST_REJECTIONS_A_TICK = 3
+_MOST_PERIODS_AN_ALERT = 100
 
 
 def build_alert_tags(run_id: str, state: str) -> dict[str, str]:
@@ -95,6 +98,41 @@ def announce_freshness(
         fields = {"domain": entity.key.domain, "entity": entity.name}
         post_alert(project.settings, instance, "table_stale", text, **fields)
     storage.set_cursor_values({key: state})
+
+
+def announce_missing_periods(
+    project: Project, instance: dg.DagsterInstance, entity: Entity, missing: Sequence[str]
+) -> None:
+    """Post one alert for all of a feed's missing periods that no alert has named yet.
+
+    A period is forgotten once it is delivered, so it is announced again if it is then retracted.
+
+    Args:
+        project: Has the webhook. Without one, nothing happens.
+        instance: Stores the periods that have been announced, and are still missing.
+        entity: The Bronze table.
+        missing: The labels of all its overdue periods, oldest first.
+
+    Raises:
+        EngineError: The webhook did not take the alert. The next call tries again.
+    """
+    if not project.settings.environment.alerts.webhook:
+        return
+    storage = instance.daemon_cursor_storage
+    key = f"dkops/missing_periods/{entity.key}/{short_hash(str(entity.place))}"
+    announced = set(json.loads(storage.get_cursor_values({key}).get(key, "[]")))
+    news = [label for label in missing if label not in announced]
+    if news:
+        text = f"{entity.key} is overdue. {describe_missing_periods(news)}"
+        fields = {
+            "domain": entity.key.domain,
+            "entity": entity.name,
+            "periods": news[-_MOST_PERIODS_AN_ALERT:],
+            "count": len(news),
+        }
+        post_alert(project.settings, instance, "period_missing", text, **fields)
+    if announced != set(missing):
+        storage.set_cursor_values({key: json.dumps(list(missing))})
 
 
 def read_step_errors(instance: dg.DagsterInstance, run_id: str) -> dict[str, str]:
