@@ -206,7 +206,7 @@ def _print_first_rows(invocation: Invocation, frame: DataFrame, limit: int) -> N
 
 @command("status", on_error={"tables": []})
 def status_command(invocation: Invocation) -> None:
-    """Show each table's size and last run, and what is late, behind, stale or failed."""
+    """Show each table's size and last run, and what is late, missing, behind, stale or failed."""
     from dkops_assets.operations.plan import describe_unclaimed_tables
     from dkops_assets.operations.status import find_statuses
 
@@ -253,6 +253,8 @@ def _describe_condition(status: Status) -> str:
         problems.append("late")
     if status.stale:
         problems.append("stale")
+    if status.missing_periods:
+        problems.append(f"{format_count(len(status.missing_periods), 'period')} missing")
     # For a table that loads files, `waiting` names files. For any other, it names changed inputs.
     if status.waiting and status.waiting_files:
         problems.append(f"{format_count(status.waiting_files, 'file')} waiting")
@@ -265,12 +267,17 @@ def _describe_condition(status: Status) -> str:
 
 
 def _print_status_details(invocation: Invocation, status: Status) -> None:
-    """Print a table's last error, the reason why it is stale, and the files that wait for it."""
+    """Print a table's last error, why it is stale, its missing periods and its waiting files."""
+    from dkops_assets.bronze.periods.check import describe_missing_periods
+
     name = f"{status.domain}.{status.entity}"
     if status.error:
         invocation.print_text(f"\n{name} failed:\n{status.error}")
     if status.stale:
         invocation.print_text(f"\n{name} is stale. {status.stale_reason}")
+    if status.missing_periods:
+        sentence = describe_missing_periods(status.missing_periods)
+        invocation.print_text(f"\n{name} is overdue. {sentence}")
     if status.waiting_files:
         files = ", ".join(status.waiting[:_WAITING_FILES_SHOWN])
         if status.waiting_files > _WAITING_FILES_SHOWN:
