@@ -1,25 +1,30 @@
-"""The sensors that evaluate two checks while nothing runs: freshness and governance.
+"""The sensors that evaluate three checks while nothing runs: `freshness`, `every` and `governance`.
 
-Both can change without a run: a table grows old, a contract is edited, or a waiver expires.
+These change without a run: a table grows old, a period falls due, or a contract is edited.
 """
 
 import json
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import dagster as dg
 
+from dkops_assets.bronze.periods.check import build_period_check
+from dkops_assets.bronze.periods.punctuality import Punctuality, expects_periods, judge_periods
 from dkops_assets.contracts.models.base import parse_duration
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Entity, Key
+from dkops_assets.orchestration.names import dagster_check_names
 from dkops_assets.orchestration.results import build_check_evaluation
 from dkops_assets.orchestration.scope import Scope
-from dkops_assets.orchestration.sensors.alerts import announce_freshness
+from dkops_assets.orchestration.sensors.alerts import announce_freshness, announce_missing_periods
 from dkops_assets.orchestration.sensors.tick_budget import TICK_SECONDS, TimeBudget
 from dkops_assets.runner.checks import check_governance, check_stored
+from dkops_assets.runner.flow_run import load_read_only_view
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.validation.outcome import FRESHNESS, GOVERNANCE
 
@@ -30,11 +35,11 @@ _START_POSITION = ""
 
 
 def build_freshness_sensor(scope: Scope) -> dg.SensorDefinition:
-    """Return the sensor that evaluates each table's freshness check, and alerts if it fails."""
+    """Return the sensor that evaluates the checks `freshness` and `every`, and alerts."""
 
     @dg.sensor(
         name=scope.qualify_name("freshness_sensor"),
-        description="Evaluates freshness checks, whether or not anything runs.",
+        description="Looks for late tables and missing periods, whether or not anything runs.",
         minimum_interval_seconds=scope.project.settings.environment.sensor_seconds("freshness"),
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
@@ -65,12 +70,16 @@ class _FreshnessTick:
         entities = self._scope.entities
         keys = [key for key, entity in entities.items() if entity.table.freshness]
         last_records = _read_last_records(self._context.instance, self._scope, keys, FRESHNESS)
+        keys += [key for key in entities if expects_periods(entities[key]) and key not in keys]
         start = self._cursor.pop(_START_POSITION, 0)
         problems = []
         for position in range(start, start + len(keys)):
             key = keys[position % len(keys)]
             try:
-                self._check_table(entities[key], last_records.get(key))
+                if expects_periods(entities[key]):
+                    self._check_periods(entities[key])
+                if entities[key].table.freshness:
+                    self._check_table(entities[key], last_records.get(key))
             except DkopsError as error:
                 problem = self._engine.settings.redact(f"{key}: {error}")
                 problems.append(problem)
@@ -118,6 +127,28 @@ class _FreshnessTick:
             announce = partial(announce_freshness, self._scope.project, instance, entity, check)
             self._budget.run(announce)
 
+    def _check_periods(self, entity: Entity) -> None:
+        """Evaluate a feed's check `every`, keep the result if Dagster lacks it, and alert."""
+        instance = self._context.instance
+        project = self._scope.project
+        punctuality = self._budget.run(partial(_judge_stored_periods, self._engine, entity))
+        check = build_period_check(entity, project.label(entity.file), punctuality)
+        check = replace(check, message=project.settings.redact(check.message))
+        name = dagster_check_names(entity)[check.name]
+        evaluation = build_check_evaluation(self._scope.asset_key(entity.key), name, check)
+        record = _read_last_records(instance, self._scope, [entity.key], name).get(entity.key)
+        if _is_news(instance, record, evaluation):
+            self._evaluations.append(evaluation)
+        missing = punctuality.missing
+        self._budget.run(partial(announce_missing_periods, project, instance, entity, missing))
+
+
+def _judge_stored_periods(engine: Engine, entity: Entity) -> Punctuality:
+    """Return what came of a feed's expected periods, by its saved ledger and the clock."""
+    with engine.errors():
+        view, _ = load_read_only_view(engine, entity)
+        return judge_periods(view)
+
 
 def _is_awaiting_first_load(engine: Engine, entity: Entity, watched_seconds: float) -> bool:
     """Tell whether a table does not exist yet, and is too new for anyone to be alerted.
@@ -161,16 +192,20 @@ def _find_governance_changes(
     for key, entity in scope.entities_with_checks.items():
         check = check_governance(engine, entity, scope.governance_findings(entity))
         evaluation = build_check_evaluation(scope.asset_key(key), GOVERNANCE, check)
-        record = last_records.get(key)
-        if not record:
-            needs_report = True
-        elif _is_planned(record):
-            needs_report = _is_skipped(instance, record)  # Else a run is about to report it.
-        else:
-            needs_report = record.evaluation.metadata != evaluation.metadata
-        if needs_report:
+        if _is_news(instance, last_records.get(key), evaluation):
             evaluations.append(evaluation)
     return evaluations
+
+
+def _is_news(
+    instance: dg.DagsterInstance, record: Any, evaluation: dg.AssetCheckEvaluation
+) -> bool:
+    """Tell whether Dagster's last record of a check, which may be None, lacks today's result."""
+    if not record:
+        return True
+    if _is_planned(record):
+        return _is_skipped(instance, record)  # Else a run is about to report it.
+    return bool(record.evaluation.metadata != evaluation.metadata)
 
 
 def _read_last_records(
