@@ -6,7 +6,7 @@ also read. `graph/project.py` calls `find_root` and `load_settings` before it re
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import unquote
@@ -78,6 +78,11 @@ class Settings:
     def path(self, name: str) -> str:
         """Return the value of `{path.NAME}`, such as `lake`, as an absolute path or a URL."""
         return self.placeholders.paths[name]
+
+    def with_paths(self, **paths: str) -> "Settings":
+        """Return these settings with other values for some paths, such as `checkpoint`."""
+        placeholders = replace(self.placeholders, paths=self.placeholders.paths | paths)
+        return replace(self, placeholders=placeholders)
 
     def redact(self, text: str) -> str:
         """Return the text with the project's secrets hidden, so that it can be shown."""

@@ -3,6 +3,9 @@
 `dkops diff` uses this for a side named `entity@new`, an erasure to learn which keys a flow gives,
 and `dkops_assets.testing` to run a flow on sample rows. Results are kept in a `Staging`: a scratch
 folder, together with the engine through which tables are found.
+
+The rows are computed from nothing, so this needs no copy of a table or state, and works wherever
+Spark does. What the next run would make of the stored tables is for `rehearsal/` to predict.
 """
 
 from __future__ import annotations

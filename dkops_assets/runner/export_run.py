@@ -6,7 +6,7 @@ is ever replaced or deleted.
 """
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -27,6 +27,7 @@ from dkops_assets.state.published_files import (
     save_published,
 )
 from dkops_assets.state.run_options import RunOptions
+from dkops_assets.tables.inputs import PinnedInput
 from dkops_assets.tables.lock import locked
 from dkops_assets.tables.staging import Staging, own_state_folder
 from dkops_assets.validation.outcome import Outcome
@@ -101,21 +102,36 @@ class PublishRun(Run):
         inputs = pin_export_inputs(engine, consumer)
         for path in before.intended:  # A killed run may have left half a file beside each of these.
             engine.storage.remove_partial_file(path)
-        present = {export: pinned for export, pinned in inputs.items() if pinned}
-        missing = [export for export in inputs if export not in present]
-        if missing:
-            self._wait_for_inputs(missing, before, has_other_exports=bool(present))
-            return
-        with self._staging.temporary_local_folder() as local_folder:
-            plan = plan_exports(
-                consumer, present, before, self._staging, local_folder, self.options.full_refresh
-            )
+        with self.planning(inputs, before, self._staging) as plan:
+            if not plan:
+                return
             if plan.writes or plan.removals:
                 self._perform(plan, before)
         after = replace(plan.after, abandoned=self._list_abandoned_files(plan, before))
         if after != before:
             save_published(engine, consumer, after)
-        self._report(plan)
+        self.report(plan)
+
+    @contextmanager
+    def planning(
+        self, inputs: Mapping[Export, PinnedInput | None], before: Published, staging: Staging
+    ) -> Iterator[PublishPlan | None]:
+        """Yield the run's plan, or None if it waits for an input. Only scratch space is written.
+
+        Args:
+            inputs: The table that each export reads, or None where it has none.
+            before: The consumer's record.
+            staging: Holds the plan's new files until the block ends.
+        """
+        present = {export: pinned for export, pinned in inputs.items() if pinned}
+        missing = [export for export in inputs if export not in present]
+        if missing:
+            self._wait_for_inputs(missing, before, has_other_exports=bool(present))
+            yield None
+            return
+        takes_over = self.options.full_refresh
+        with staging.temporary_local_folder() as local_folder:
+            yield plan_exports(self._consumer, present, before, staging, local_folder, takes_over)
 
     def _wait_for_inputs(
         self, missing: list[Export], before: Published, has_other_exports: bool
@@ -212,8 +228,8 @@ class PublishRun(Run):
         }
         return tuple(sorted(remaining))
 
-    def _report(self, plan: PublishPlan) -> None:
-        """Put the counts and warnings of a plan that has been performed in the outcome."""
+    def report(self, plan: PublishPlan) -> None:
+        """Put the counts and warnings of a plan in the outcome."""
         outcome = self.outcome
         if plan.mended:
             mended = format_list(plan.mended)

@@ -190,13 +190,13 @@ def perform_move(engine: Engine, entity: Entity, move: Move) -> None:
     Args:
         move: Where they are now.
     """
-    _move_table(engine, _find_old_quarantine(engine, move), entity.quarantine)
+    _move_table(engine, find_old_quarantine(engine, move), entity.quarantine)
     _move_table(engine, move.place, entity.place)
     if move.key != entity.key:
         _move_state(engine, move.key, entity.key)
 
 
-def _find_old_quarantine(engine: Engine, move: Move) -> Place:
+def find_old_quarantine(engine: Engine, move: Move) -> Place:
     """Return the place that a table's quarantine had before the move."""
     location = resolve_lake_path(
         engine.settings, f"{move.key.domain}/_quarantine/{move.key.entity}"

@@ -178,13 +178,27 @@ def find_published_records(engine: Engine, node: Key) -> dict[str, str]:
 
 
 def follow_renamed_environment(engine: Engine, consumer: Consumer) -> None:
-    """Take over a consumer's record from this environment's earlier name, if it has none yet.
+    """Take over a consumer's record from this environment's earlier name, if it has none yet."""
+    path = _find_inherited_record(engine, consumer)
+    if path:
+        save_published(engine, consumer, read_published(engine, path))
+        engine.storage.remove(path)
 
-    An environment that is no longer listed counts as that earlier name if the consumer's tables
-    are ours, and today's exports could have written every file in its record.
+
+def load_next_record(engine: Engine, consumer: Consumer) -> Published:
+    """Return the record that a consumer's next run would start from. Nothing is written."""
+    path = _find_inherited_record(engine, consumer) or _record_path(engine, consumer)
+    return read_published(engine, path)
+
+
+def _find_inherited_record(engine: Engine, consumer: Consumer) -> str | None:
+    """Return the path of a consumer's record under this environment's earlier name, or None.
+
+    An environment that is no longer listed counts as that earlier name if this one has no record,
+    the consumer's tables are ours, and today's exports could have written every file in its record.
     """
     if engine.storage.stat(_record_path(engine, consumer)):
-        return
+        return None
     exported_path = _compile_export_paths(consumer)
     for env, path in find_published_records(engine, consumer.node).items():
         if env in engine.settings.project.environments:
@@ -192,9 +206,13 @@ def follow_renamed_environment(engine: Engine, consumer: Consumer) -> None:
         record = read_published(engine, path)
         has_our_files = all(exported_path.fullmatch(file_path) for file_path in record.files)
         if has_our_files and has_own_inputs(engine, consumer):
-            save_published(engine, consumer, record)
-            engine.storage.remove(path)
-            return
+            return path
+    return None
+
+
+def is_exported_path(consumer: Consumer, path: str) -> bool:
+    """Tell whether today's exports of a consumer could write a file at this path."""
+    return bool(_compile_export_paths(consumer).fullmatch(path))
 
 
 def _compile_export_paths(consumer: Consumer) -> re.Pattern[str]:

@@ -11,7 +11,7 @@ import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -114,11 +114,36 @@ def scratch_staging(engine: Engine) -> Iterator[Staging]:
         yield staging
 
 
+@contextmanager
+def staging_outside_lake(engine: Engine) -> Iterator[Staging]:
+    """Yield a staging folder for work that may write nothing to the lake, and delete it after.
+
+    It lies under `paths.scratch`, with its lock. If the environment has no such path, it is a
+    temporary folder on this machine, which goes even if the process is killed.
+    """
+    keeper = _find_scratch_path_engine(engine)
+    if keeper:
+        with scratch_staging(keeper) as staging:
+            yield Staging(engine, staging.folder)
+    else:
+        with scratch_folder() as folder:
+            yield Staging(engine, str(folder))
+
+
 def clear_scratch(engine: Engine) -> None:
     """Remove what killed commands left in scratch space, waiting for those that still use it."""
-    for name in engine.storage.list_folders(f"{engine.settings.path('checkpoint')}/{_SCRATCH}"):
-        with _hold_scratch_folder(engine, name):
-            pass
+    for keeper in filter(None, [engine, _find_scratch_path_engine(engine)]):
+        for name in engine.storage.list_folders(f"{keeper.settings.path('checkpoint')}/{_SCRATCH}"):
+            with _hold_scratch_folder(keeper, name):
+                pass
+
+
+def _find_scratch_path_engine(engine: Engine) -> Engine | None:
+    """Return an engine whose scratch folders and locks lie under `paths.scratch`, or None."""
+    path = engine.settings.placeholders.paths.get("scratch")
+    if not path:
+        return None
+    return Engine(replace(engine.project, settings=engine.settings.with_paths(checkpoint=path)))
 
 
 @contextmanager

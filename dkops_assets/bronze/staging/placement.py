@@ -41,7 +41,7 @@ def choose_placement(engine: Engine, files: Iterable[FileInfo]) -> Placement:
         return Placement(False, f"the files are not over {_SETTING}")
     if size <= _LARGE_BYTES:
         return Placement(False, f"the files are not over {_LARGE_BYTES // 2**20} MiB")
-    if not _has_cluster(engine):
+    if not has_cluster(engine):
         return Placement(False, "Spark has no cluster")
     return Placement(True, f"the files are over {_LARGE_BYTES // 2**20} MiB")
 
@@ -49,10 +49,10 @@ def choose_placement(engine: Engine, files: Iterable[FileInfo]) -> Placement:
 def may_use_executors(engine: Engine) -> bool:
     """Tell whether a delivery that is large enough would be read by executors."""
     limit = engine.settings.environment.spark.stage_on_executors_above
-    return limit is not None or _has_cluster(engine)
+    return limit is not None or has_cluster(engine)
 
 
-def _has_cluster(engine: Engine) -> bool:
+def has_cluster(engine: Engine) -> bool:
     """Tell whether Spark's tasks run anywhere but on this machine's cores."""
     # A platform such as Databricks brings its own Spark, which counts as a cluster.
     if engine.settings.platform.provides_spark:
