@@ -16,6 +16,7 @@ from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.settings import Settings
 from dkops_assets.errors import did_you_mean
 from dkops_assets.graph.checks.expressions import find_expression_mistakes
+from dkops_assets.graph.checks.periods import find_period_mistakes
 from dkops_assets.graph.checks.positions import find_position_mistakes
 from dkops_assets.graph.checks.promotions import find_promotion_mistakes, find_promotion_warnings
 from dkops_assets.graph.checks.trailers import find_trailer_mistakes
@@ -64,9 +65,11 @@ class Ingest(FlowKind):
         return self.is_read_by_spark(settings) and not self.contract.is_snapshot
 
     def report_mistakes(self, loader: Loader, entity: Entity, entities: dict[Key, Entity]) -> None:
-        """Report the mistakes in the load's filter, path columns, trailer and positions."""
+        """Report the mistakes in the load's filter, path columns, periods, trailer and positions."""
         loader.report_all(entity.file, self._find_filter_mistakes(entity), entity.name)
         loader.report_all(entity.file, self._find_path_column_mistakes(entity), entity.name)
+        period_mistakes = find_period_mistakes(entity, self.contract.expect, self.contract.source)
+        loader.report_all(entity.file, period_mistakes, entity.name)
         trailer_mistakes = find_trailer_mistakes(entity, self.contract.source)
         loader.report_all(entity.file, trailer_mistakes, entity.name)
         position_mistakes = find_position_mistakes(entity.table, self.contract)
