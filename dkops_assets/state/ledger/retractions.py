@@ -72,5 +72,10 @@ def back_up_retractions(engine: Engine, table_id: str, ledger: Ledger) -> None:
     engine.storage.write(_copy_path(engine, table_id), json.dumps(vars(copy)).encode())
 
 
+def retractions_folder(engine: Engine) -> str:
+    """Return the folder that holds the copy for each table."""
+    return f"{engine.settings.path('ops')}/retractions"
+
+
 def _copy_path(engine: Engine, table_id: str) -> str:
-    return f"{engine.settings.path('ops')}/retractions/{table_id}.json"
+    return f"{retractions_folder(engine)}/{table_id}.json"
