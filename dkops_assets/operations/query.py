@@ -1,4 +1,4 @@
-"""Answers one read-only SQL query over the project's entities, for `dkops sql`."""
+"""Answers one read-only SQL query over the project's entities and history, for `dkops sql`."""
 
 from __future__ import annotations
 
@@ -8,14 +8,22 @@ from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
-from dkops_assets.contracts.types.spark_types import quote_name
+from dkops_assets.contracts.types.spark_types import Type
+from dkops_assets.engine.frames import empty_frame
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
 from dkops_assets.gold.frames import evaluate_query
-from dkops_assets.graph.model import Entity
-from dkops_assets.graph.sql.read_only_queries import parse_read_only_query
-from dkops_assets.graph.technical_columns import hidden_columns
-from dkops_assets.tables.inputs import pin_table
+from dkops_assets.graph.sql.read_only_queries import QueriedTable, parse_read_only_query
+from dkops_assets.graph.technical_columns import QUARANTINE_COLUMNS, hidden_columns
+from dkops_assets.state.check_history import CHECK_COLUMNS, open_check_history
+from dkops_assets.state.control import CONTROL_COLUMNS, open_control_table, select_safe_notes
+from dkops_assets.state.masks import (
+    list_masked_quarantine_columns,
+    select_quarantine_with_masks,
+    select_with_masks,
+)
+from dkops_assets.tables.inputs import open_quarantine, pin_table
+from dkops_assets.tables.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -31,17 +39,17 @@ def run_read_only_query(
     nor filter by one.
 
     Args:
-        text: The SQL, which names entities as its tables.
+        text: The SQL, whose tables are entities, `ENTITY__quarantine`, `dkops_runs` and
+            `dkops_checks`.
         note: Is called with a warning if the query names a masked column.
 
     Raises:
         StateError: An entity that the query reads has no table yet.
     """
-    graph = engine.project.graph
-    query, tables = parse_read_only_query(graph, text)
+    query, tables = parse_read_only_query(engine.project.graph, text)
     masked_names: set[str] = set()
-    for entity in tables.values():
-        masked_names.update(hidden_columns(graph, entity))
+    for table in tables.values():
+        masked_names.update(_list_masked_columns(engine, table))
     used_names = {identifier.name.lower() for identifier in query.find_nodes(exp.Identifier)}
     used_masked_names = sorted(masked_names & used_names)
     if used_masked_names:
@@ -50,25 +58,53 @@ def run_read_only_query(
             "also where it counts, joins or filters."
         )
     with engine.errors():
-        entities = {entity.key: entity for entity in tables.values()}
-        frames = {key: _read_with_masks(engine, entity) for key, entity in entities.items()}
-        keys = {table_name: entity.key for table_name, entity in tables.items()}
-        with evaluate_query(engine.spark, query, keys, frames) as frame:
+        frames = {table: _read_with_masks(engine, table) for table in set(tables.values())}
+        with evaluate_query(engine.spark, query, tables, frames) as frame:
             yield frame.toDF(*_number_repeated_names(frame.columns))
 
 
-def _read_with_masks(engine: Engine, entity: Entity) -> DataFrame:
-    """Return an entity's rows, with '***' in every masked column."""
+def _list_masked_columns(engine: Engine, table: QueriedTable) -> set[str]:
+    """Return the lower-case names of the columns that a query sees as '***'."""
+    if not table.key:
+        return set()
+    entity = engine.project.graph.known[table.key]
+    if table.kind == "quarantine":
+        return list_masked_quarantine_columns(engine, entity)
+    return hidden_columns(engine.project.graph, entity)
+
+
+def _read_with_masks(engine: Engine, table: QueriedTable) -> DataFrame:
+    """Return the rows of a table that a query names, with nothing in them that must be hidden."""
+    if table.kind == "checks":
+        return _read_or_empty(engine, open_check_history(engine), CHECK_COLUMNS)
+    if table.kind == "runs":
+        return _read_runs(engine)
+    assert table.key
+    entity = engine.project.graph.known[table.key]
+    if table.kind == "quarantine":
+        frame = _read_or_empty(engine, open_quarantine(engine, entity), QUARANTINE_COLUMNS)
+        return frame.selectExpr(*select_quarantine_with_masks(engine, entity, frame.columns))
     pinned = pin_table(engine, engine.project.reference_to(entity))
     if not pinned:
         raise StateError(f"{entity.name} has no table yet. Write it with `dkops run`.")
     frame = pinned.frame()
-    masked_names = hidden_columns(engine.project.graph, entity)
-    values = {}
-    for name in frame.columns:
-        column = quote_name(name)
-        values[column] = "'***'" if name.lower() in masked_names else column
-    return frame.selectExpr(*(f"{value} AS {column}" for column, value in values.items()))
+    return frame.selectExpr(*select_with_masks(engine, entity, frame.columns))
+
+
+def _read_runs(engine: Engine) -> DataFrame:
+    """Return the control table's rows. They gain the column `domain`, as the check history has."""
+    runs = _read_or_empty(engine, open_control_table(engine), CONTROL_COLUMNS)
+    columns = {name: name for name in CONTROL_COLUMNS}
+    columns["notes"] = select_safe_notes(engine)
+    columns["domain"] = "pipeline"
+    return runs.selectExpr(*(f"{sql} AS {name}" for name, sql in columns.items()))
+
+
+def _read_or_empty(engine: Engine, table: Snapshot | None, types: dict[str, Type]) -> DataFrame:
+    """Return a table's rows or, if it has not been written yet, no rows with these columns."""
+    if not table:
+        return empty_frame(engine.spark, types)
+    return table.frame()
 
 
 def _number_repeated_names(names: list[str]) -> list[str]:

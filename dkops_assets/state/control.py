@@ -1,7 +1,8 @@
 """The control table: a Delta table under `{path.ops}` with a row for each run of a table or export.
 
-The gate adds the rows, `dkops status` reads the last of each entity, and a purge blanks their
-messages. In its columns, `pipeline` is the domain and `dataset` is the flow, as in DKOps.
+The gate adds the rows, `dkops status` reads the last of each entity, `dkops sql` reads them all,
+and a purge blanks their messages. In its columns, `pipeline` is the domain and `dataset` is the
+flow, as in DKOps.
 
 The *gate* is `runner/gate.py`, which every run passes through. A *purge* removes a table's old
 versions for good. A consumer's `node` is the key that stands for it among the tables' keys.
@@ -13,8 +14,10 @@ from typing import Any
 
 from dkops_assets.contracts.types.spark_types import LONG, STRING, TIMESTAMP
 from dkops_assets.engine.session import Engine
+from dkops_assets.engine.sql import quote_literal
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Consumer, Entity, Key, Place
+from dkops_assets.state.masks import build_safe_text_condition, values_hidden_since
 from dkops_assets.tables.lock import locked
 from dkops_assets.tables.record_tables import append_records, compact_records, update_records
 from dkops_assets.tables.snapshot import Snapshot, open_table
@@ -36,6 +39,9 @@ CONTROL_COLUMNS = {
     "entity": STRING,
 }
 _PURGED = "Its messages were purged, as they may have quoted rows."
+_HIDDEN = "Its messages are hidden, as they may quote values that were masked or restricted since."
+# SQL that is true for a run whose notes hold an error or a warning, and not just its status.
+_HAS_MESSAGES = f"notes NOT IN ('written', 'unchanged', '{_PURGED}')"
 
 
 def control_place(engine: Engine) -> Place:
@@ -102,10 +108,7 @@ def purge_notes(engine: Engine, keys: Collection[Key]) -> None:
 
 
 def _select_notes_to_purge(table: Snapshot, keys: Collection[Key]) -> str:
-    """Return SQL that is true for these entities' runs whose notes hold an error or a warning.
-
-    The notes of any other run are just its status, or were purged before.
-    """
+    """Return SQL that is true for these entities' runs whose notes hold an error or a warning."""
     runs = table.query("SELECT DISTINCT pipeline, entity FROM t")
     names = {
         f"{run['pipeline']}/{run['entity']}"
@@ -114,10 +117,26 @@ def _select_notes_to_purge(table: Snapshot, keys: Collection[Key]) -> str:
     }
     literals = ["''"]  # This matches no row, and keeps the list from being empty.
     literals += ["'" + name.replace("'", "''") + "'" for name in names]
-    return (
-        f"concat(pipeline, '/', entity) IN ({', '.join(literals)}) "
-        f"AND notes NOT IN ('written', 'unchanged', '{_PURGED}')"
-    )
+    return f"concat(pipeline, '/', entity) IN ({', '.join(literals)}) AND {_HAS_MESSAGES}"
+
+
+def select_safe_notes(engine: Engine) -> str:
+    """Return Spark SQL for a run's notes, without any that may quote a value that is hidden today.
+
+    The messages of a table that the project no longer has are hidden too, as its masks are unknown.
+    """
+    graph = engine.project.graph
+    subjects: list[Entity | Consumer] = [*graph.known.values(), *graph.consumers]
+    names_by_condition: dict[str, list[str]] = {}
+    for subject in subjects:
+        is_safe = build_safe_text_condition("finished_at", values_hidden_since(engine, subject))
+        name = quote_literal(f"{subject.node.domain}/{subject.node.entity}")
+        names_by_condition.setdefault(is_safe, []).append(name)
+    cases = [f"WHEN NOT coalesce({_HAS_MESSAGES}, false) THEN notes"]
+    for is_safe, names in names_by_condition.items():
+        is_named = f"concat(pipeline, '/', entity) IN ({', '.join(names)})"
+        cases.append(f"WHEN {is_named} AND {is_safe} THEN notes")
+    return f"CASE {' '.join(cases)} ELSE '{_HIDDEN}' END"
 
 
 def read_last_runs(engine: Engine) -> dict[Key, dict[str, Any]]:

@@ -1,16 +1,24 @@
 """Remembers since when an entity's messages have left out every value that is hidden today.
 
 Errors in the control table and reasons in a quarantine may quote values. If a column is masked
-later, or its table becomes private, `dkops status` and `dkops show` must not print the older texts.
-So each run notes in `masks.json` what it hides, and those commands ask here which texts are safe.
+later, or its table becomes private, `dkops status`, `show` and `sql` must not print the older
+texts. So each run notes in `masks.json` what it hides, and those commands ask here what is safe.
 """
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 
+from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Consumer, Entity
+from dkops_assets.graph.technical_columns import (
+    KEY_HASH,
+    ORPHAN_HASH,
+    QUARANTINE_COLUMNS,
+    hidden_columns,
+)
 from dkops_assets.tables.staging import own_state_folder
 
 # Later than every text: none is safe yet.
@@ -79,6 +87,61 @@ def values_hidden_since(engine: Engine, entity: Entity | Consumer) -> datetime |
         return _END_OF_TIME
     private_since = datetime.fromtimestamp(seconds, UTC)
     return max(private_since, masked_since or private_since)
+
+
+def select_with_masks(engine: Engine, entity: Entity, names: Iterable[str]) -> list[str]:
+    """Return SQL that selects these columns of an entity's table, with '***' for masked ones."""
+    masked = hidden_columns(engine.project.graph, entity)
+    return [_select_column(name, name.lower() in masked) for name in names]
+
+
+def select_quarantine_with_masks(engine: Engine, entity: Entity, names: Iterable[str]) -> list[str]:
+    """Return SQL that selects these columns of an entity's quarantine, and shows no masked value.
+
+    A reason that is older than today's masks keeps only its subject: `email: "a@b" is too long`
+    becomes `email: ***`. Both Spark and `deltalake` understand the SQL.
+    """
+    masked = list_masked_quarantine_columns(engine, entity)
+    is_safe = build_safe_text_condition("_quarantined_at", masks_applied_since(engine, entity))
+    subject_only = "concat(split_part(coalesce(_reason, ''), ':', 1), ': ***')"
+    expressions = []
+    for name in names:
+        if name == "_reason":
+            expressions.append(
+                f"CASE WHEN {is_safe} THEN _reason ELSE {subject_only} END AS {name}"
+            )
+        else:
+            expressions.append(_select_column(name, name.lower() in masked))
+    return expressions
+
+
+def list_masked_quarantine_columns(engine: Engine, entity: Entity) -> set[str]:
+    """Return the columns of an entity's quarantine that may hold a masked value, or its hash."""
+    graph = engine.project.graph
+    if not graph.touches_masks(entity):
+        return set()
+    return (hidden_columns(graph, entity) & QUARANTINE_COLUMNS.keys()) | {KEY_HASH, ORPHAN_HASH}
+
+
+def build_safe_text_condition(time_column: str, since: datetime | None) -> str:
+    """Return SQL that is true for the rows whose texts were written under today's masks.
+
+    Args:
+        time_column: The column that says when a row was written.
+        since: The result of `masks_applied_since` or of `values_hidden_since`.
+    """
+    if since is None:
+        return "true"
+    if since == _END_OF_TIME:
+        return "false"
+    return f"{time_column} >= TIMESTAMP '{since.isoformat()}'"
+
+
+def _select_column(name: str, is_masked: bool) -> str:
+    """Return the SQL that selects a column, or that gives '***' in the place of a masked one."""
+    if is_masked:
+        return f"'***' AS {quote_name(name)}"
+    return quote_name(name)
 
 
 def _load_record(engine: Engine, entity: Entity | Consumer) -> _MaskRecord:
