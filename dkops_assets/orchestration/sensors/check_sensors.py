@@ -1,11 +1,13 @@
 """The sensors that evaluate three checks while nothing runs: `freshness`, `every` and `governance`.
 
 These change without a run: a table grows old, a period falls due, or a contract is edited.
+Only such a change goes to the check history, so that ticks do not flood it.
 """
 
 import json
 import time
 from collections.abc import Iterable
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -25,10 +27,12 @@ from dkops_assets.orchestration.sensors.alerts import announce_freshness, announ
 from dkops_assets.orchestration.sensors.tick_budget import TICK_SECONDS, TimeBudget
 from dkops_assets.runner.checks import check_governance, check_stored
 from dkops_assets.runner.flow_run import load_read_only_view
+from dkops_assets.state.check_history import CheckBatch
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.validation.outcome import FRESHNESS, GOVERNANCE
 
 _REPEAT_SECONDS = 3600
+_HISTORY_SECONDS = 10  # Together with TICK_SECONDS, this stays within a tick.
 _MOST_EVALUATIONS_A_TICK = 300
 # The key, in the freshness sensor's cursor, of the position at which the next tick starts.
 _START_POSITION = ""
@@ -64,6 +68,7 @@ class _FreshnessTick:
         self._now = time.time()
         self._cursor = json.loads(context.cursor or "{}")
         self._evaluations: list[dg.AssetCheckEvaluation] = []
+        self._changes = CheckBatch()
 
     def evaluate(self) -> dg.SensorResult:
         """Check the tables in turn until the time is up, and return the results worth recording."""
@@ -90,6 +95,7 @@ class _FreshnessTick:
                 )
                 self._cursor[_START_POSITION] = (position + 1) % len(keys)
                 break
+        _record_changes(self._context, self._engine, self._changes)
         self._engine.close()
 
         reason = None
@@ -114,6 +120,9 @@ class _FreshnessTick:
         last_passed, reported_at, watched_since = self._cursor.get(cursor_key, (None, 0, self._now))
         checks = self._budget.run(partial(check_stored, self._engine, entity, [FRESHNESS], []))
         for check in checks:
+            has_been_failing = last_passed is False
+            if check.passed == has_been_failing:
+                self._changes.add(entity.key, [check], run_id=None)
             is_old = self._now > reported_at + _REPEAT_SECONDS
             if last_passed != check.passed or is_old or _is_skipped(instance, last_record):
                 asset = self._scope.asset_key(entity.key)
@@ -139,6 +148,8 @@ class _FreshnessTick:
         record = _read_last_records(instance, self._scope, [entity.key], name).get(entity.key)
         if _is_news(instance, record, evaluation):
             self._evaluations.append(evaluation)
+            if _has_changed(record, evaluation):
+                self._changes.add(entity.key, [check], run_id=None)
         missing = punctuality.missing
         self._budget.run(partial(announce_missing_periods, project, instance, entity, missing))
 
@@ -173,9 +184,10 @@ def build_governance_sensor(scope: Scope) -> dg.SensorDefinition:
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def governance_sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        evaluations = _find_governance_changes(context.instance, scope)
+        with closing(Engine(scope.project)) as engine:
+            evaluations = _find_governance_changes(context, scope, engine)
         return dg.SensorResult(
-            asset_events=list(evaluations[:_MOST_EVALUATIONS_A_TICK]),
+            asset_events=list(evaluations),
             skip_reason=None if evaluations else "No finding has changed.",
         )
 
@@ -183,10 +195,14 @@ def build_governance_sensor(scope: Scope) -> dg.SensorDefinition:
 
 
 def _find_governance_changes(
-    instance: dg.DagsterInstance, scope: Scope
+    context: dg.SensorEvaluationContext, scope: Scope, engine: Engine
 ) -> list[dg.AssetCheckEvaluation]:
-    """Return today's governance results, where Dagster's last one is outdated or missing."""
-    engine = Engine(scope.project)
+    """Return today's governance results, where Dagster's last one is outdated or missing.
+
+    Those that have changed are also added to the check history.
+    """
+    instance = context.instance
+    changes = CheckBatch()
     last_records = _read_last_records(instance, scope, scope.entities_with_checks, GOVERNANCE)
     evaluations = []
     for key, entity in scope.entities_with_checks.items():
@@ -194,7 +210,34 @@ def _find_governance_changes(
         evaluation = build_check_evaluation(scope.asset_key(key), GOVERNANCE, check)
         if _is_news(instance, last_records.get(key), evaluation):
             evaluations.append(evaluation)
+            if _has_changed(last_records.get(key), evaluation):
+                changes.add(key, [check], run_id=None)
+        if len(evaluations) == _MOST_EVALUATIONS_A_TICK:
+            break
+    _record_changes(context, engine, changes)
     return evaluations
+
+
+def _record_changes(
+    context: dg.SensorEvaluationContext, engine: Engine, changes: CheckBatch
+) -> None:
+    """Add a tick's changed results to the check history. A failure is logged, and stops nothing."""
+    try:
+        warning = TimeBudget(_HISTORY_SECONDS).run(partial(changes.write, engine))
+    except TimeoutError:
+        warning = "The check history did not answer in time, and may lack this tick's results."
+    if warning:
+        context.log.warning(warning)
+
+
+def _has_changed(record: Any, evaluation: dg.AssetCheckEvaluation) -> bool:
+    """Tell whether a check has begun or ceased to fail since Dagster's last record of it.
+
+    Where that record is None, or that of a skipped check, a failure counts as new.
+    """
+    if not record or _is_planned(record):
+        return not evaluation.passed
+    return bool(record.evaluation.passed != evaluation.passed)
 
 
 def _is_news(
