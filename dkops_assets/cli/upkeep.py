@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -277,6 +278,8 @@ def maintain_command(invocation: Invocation, names: tuple[str, ...], purge: bool
         else:
             entities = _choose_entities(project, names, project.graph.listed.values())
             results = _maintain_tables(engine, entities)
+            if not names:
+                results = chain(results, _maintain_history(engine))
         for result in results:
             name_prefix = f"{result.key.entity}: "
             invocation.print_text(name_prefix + result.message.removeprefix(name_prefix))
@@ -295,6 +298,16 @@ def _maintain_tables(engine: Engine, entities: list[Entity]) -> Iterator[_Mainte
             yield _MaintenanceResult(entity.key, maintain(engine, entity), failed=False)
         except DkopsError as error:
             yield _MaintenanceResult(entity.key, f"{entity.name}: {error}", failed=True)
+
+
+def _maintain_history(engine: Engine) -> Iterator[_MaintenanceResult]:
+    """Compact and vacuum the history of runs and checks, and yield a result only if that fails."""
+    from dkops_assets.operations.maintenance import maintain_history
+
+    try:
+        maintain_history(engine)
+    except DkopsError as error:
+        yield _MaintenanceResult(Key("ops", "history"), str(error), failed=True)
 
 
 def _purge_tables(

@@ -1,6 +1,7 @@
 """Compacts a table's files (OPTIMIZE) and deletes its expired ones (VACUUM).
 
-`dkops maintain` and Dagster's maintenance job call `maintain`. A purge shares the other functions.
+`dkops maintain` and Dagster's maintenance job call `maintain` and `maintain_history`. A purge
+shares the other functions.
 
 An *inbox* is a private table in which a stream's records wait to be loaded. A *purge* deletes at
 once all the old files from which deleted rows could be recovered.
@@ -10,9 +11,12 @@ from dkops_assets.bronze.streams.planner import open_inbox_tables
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity
 from dkops_assets.runner.gate import pass_gate
+from dkops_assets.state.check_history import CHECKS_LOCK, check_history_place
+from dkops_assets.state.control import CONTROL_LOCK, control_place
 from dkops_assets.state.store import stored_ledger
 from dkops_assets.tables.lock import locked
 from dkops_assets.tables.log.commit_guard import shut_out_earlier_writers
+from dkops_assets.tables.record_tables import maintain_records
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.upkeep.maintenance import optimize, vacuum
 
@@ -48,6 +52,16 @@ def maintain(engine: Engine, entity: Entity) -> str:
     if lagging:
         return f"{compaction}; VACUUM waits for {', '.join(lagging)}, which has not read it all."
     return f"{compaction}; vacuumed."
+
+
+def maintain_history(engine: Engine) -> None:
+    """Compact and vacuum the control table and the check history, each under its lock."""
+    places = {CONTROL_LOCK: control_place(engine), CHECKS_LOCK: check_history_place(engine)}
+    for lock_name, place in places.items():
+        with engine.errors(), locked(engine.settings, lock_name):
+            table = open_table(engine, place)
+            if table:
+                maintain_records(table)
 
 
 def open_side_tables(engine: Engine, entity: Entity) -> list[Snapshot]:

@@ -13,7 +13,7 @@ import dagster as dg
 from dkops_assets.engine.interrupts import interruptible
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Entity, Key
-from dkops_assets.operations.maintenance import maintain
+from dkops_assets.operations.maintenance import maintain, maintain_history
 from dkops_assets.orchestration.names import simplify_distinctly
 from dkops_assets.orchestration.resources import SCHEDULE_TAG, SPARK_RESOURCE
 from dkops_assets.orchestration.scope import Scope
@@ -44,8 +44,9 @@ def build_caller_jobs(scope: Scope) -> Iterator[Any]:
 
 
 def build_maintain_job(scope: Scope) -> dg.JobDefinition:
-    """Return the job that compacts and vacuums each of the location's tables, in a step each."""
+    """Return the job that compacts and vacuums each of the location's tables, and the history."""
     ops = [_build_maintain_op(scope, entity) for entity in scope.flows.values()]
+    ops.append(_build_maintain_history_op(scope))
     graph = dg.GraphDefinition(scope.qualify_name("maintain"), node_defs=ops)
     return graph.to_job(description="Compacts tables, and removes files that no flow needs.")
 
@@ -70,6 +71,23 @@ def _build_maintain_op(scope: Scope, entity: Entity) -> dg.OpDefinition:
         yield from ()  # The op has no output to store.
 
     return maintain_table
+
+
+def _build_maintain_history_op(scope: Scope) -> dg.OpDefinition:
+    """Return the op that compacts and vacuums the control table and the check history."""
+    name = scope.qualify_name("maintain_history")
+
+    @dg.op(name=name, out={}, required_resource_keys={SPARK_RESOURCE})
+    def maintain_history_tables(context: dg.OpExecutionContext) -> Iterator[Any]:
+        engine = getattr(context.resources, SPARK_RESOURCE).engine
+        try:
+            with interruptible():
+                maintain_history(engine)
+        except DkopsError as error:
+            raise dg.Failure(engine.settings.redact(str(error))) from None
+        yield from ()  # The op has no output to store.
+
+    return maintain_history_tables
 
 
 def build_schedules(scope: Scope) -> Iterator[dg.ScheduleDefinition]:

@@ -33,7 +33,7 @@ def append_records(
 
     schema = pa.schema({name: convert_to_arrow_type(kind) for name, kind in types.items()})
     rows = pa.Table.from_pylist(records, schema)
-    version = store_for_records(engine, place).append_record(engine, place, rows)
+    version = store_for_records(engine, place).append_records(engine, place, rows)
     return version is not None and version % _COMPACT_EVERY == 0
 
 
@@ -50,3 +50,8 @@ def update_records(table: Snapshot, column: str, value: str, condition: str) -> 
 def compact_records(engine: Engine, place: Place) -> None:
     """Join the table's small files. Call it only when `append_records` has asked for that."""
     store_for_records(engine, place).compact_records(engine, place)
+
+
+def maintain_records(table: Snapshot) -> None:
+    """Join the table's small files, and delete those that were replaced over a week ago."""
+    store_for_records(table.engine, table.place).maintain_records(table)

@@ -178,6 +178,7 @@ def test_an_asset_says_where_its_columns_come_from_and_maintenance_takes_its_poo
     assert {op.pool for op in definitions.resolve_job_def("maintain").graph.node_defs} == {
         "shop__bronze_o",
         "shop__silver_o",
+        None,  # the history's step
     }
 
 

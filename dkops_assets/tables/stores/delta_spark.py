@@ -136,9 +136,9 @@ class DeltaSparkStore(Store):
                 unset = f"UNSET TBLPROPERTIES ('{_RETENTION_PROPERTY}')"
                 _commit_sql(table, f"ALTER TABLE {sql_address(table.place)} {unset}")
 
-    def append_record(self, engine: Engine, place: Place, row: pa.Table) -> int | None:
-        """Append one row to a log-like table. Return None, as Spark does not tell the version."""
-        writer = engine.spark.createDataFrame(row).write.format("delta").mode("append")
+    def append_records(self, engine: Engine, place: Place, rows: pa.Table) -> int | None:
+        """Append rows to a log-like table. Return None, as Spark does not tell the version."""
+        writer = engine.spark.createDataFrame(rows).write.format("delta").mode("append")
         writer.option("mergeSchema", True).save(spark_path(str(place.location)))
         return None
 
@@ -146,6 +146,11 @@ class DeltaSparkStore(Store):
         """Set a column to the SQL expression `value`, in the rows that match the condition."""
         statement = f"UPDATE {sql_address(table.place)} SET {column} = {value} WHERE {condition}"
         table.engine.spark.sql(statement).collect()
+
+    def maintain_records(self, table: Snapshot) -> None:
+        """Run OPTIMIZE and VACUUM on a log-like table."""
+        self.optimize(table)
+        self.vacuum(table)
 
     def run_step(self, engine: Engine, step: Step) -> None:
         """Run the SQL statement of one step of a table's migration."""

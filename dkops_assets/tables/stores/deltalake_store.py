@@ -124,14 +124,19 @@ class DeltalakeStore(Store):
         """Delete the table's unused data files, and all but the last two entries of its log."""
         log_rewrites.purge_history(table)
 
-    def append_record(self, engine: Engine, place: Place, row: pa.Table) -> int | None:
-        """Append one row to a log-like table, and return the table's new version."""
-        return records.append_row(engine, place, row)
+    def append_records(self, engine: Engine, place: Place, rows: pa.Table) -> int | None:
+        """Append rows to a log-like table, and return the table's new version."""
+        return records.append_rows(engine, place, rows)
 
     def update_records(self, table: Snapshot, column: str, value: str, condition: str) -> None:
         """Set a column to the SQL expression `value`, in the rows that match the condition."""
         assert table.native
         table.native.update({column: value}, predicate=condition)
+
+    def maintain_records(self, table: Snapshot) -> None:
+        """Join a log-like table's small files, and delete those that are past their retention."""
+        records.compact_files(table.engine, table.place)
+        records.vacuum_files(table.engine, table.place)
 
     def write_checkpoint(self, table: Snapshot) -> None:
         """Add a checkpoint of the snapshot's version to the table's log."""
@@ -139,7 +144,7 @@ class DeltalakeStore(Store):
             native.create_checkpoint()
 
     def compact_records(self, engine: Engine, place: Place) -> None:
-        """Join the one-row files of a log-like table."""
+        """Join the small files of a log-like table."""
         records.compact_files(engine, place)
 
     def restart_log(self, log: LogFolder, actions: list[Action], loss: bytes) -> None:

@@ -76,8 +76,8 @@ class Store:
         """Delete every data file that the table's newest version does not use, however recent."""
         raise NotImplementedError
 
-    def append_record(self, engine: Engine, place: Place, row: pa.Table) -> int | None:
-        """Append one row to a log-like table, creating the table or its columns if needed.
+    def append_records(self, engine: Engine, place: Place, rows: pa.Table) -> int | None:
+        """Append rows to a log-like table, creating the table or its columns if needed.
 
         Returns:
             The table's new version, or None from a store that has no `compact_records`.
@@ -86,6 +86,10 @@ class Store:
 
     def update_records(self, table: Snapshot, column: str, value: str, condition: str) -> None:
         """Set a column of a log-like table to the SQL `value`, in the rows that match."""
+        raise NotImplementedError
+
+    def maintain_records(self, table: Snapshot) -> None:
+        """Join a log-like table's small files, and delete those that are past their retention."""
         raise NotImplementedError
 
     # Only delta-spark has these operations.
@@ -154,7 +158,7 @@ class Store:
         raise NotImplementedError
 
     def compact_records(self, engine: Engine, place: Place) -> None:
-        """Join the one-row files of a log-like table."""
+        """Join the small files of a log-like table."""
         raise NotImplementedError
 
     def restart_log(self, log: LogFolder, actions: list[Action], loss: bytes) -> None:

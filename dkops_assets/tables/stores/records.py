@@ -1,4 +1,4 @@
-"""Appends single rows to a log-like table, such as the control table, and joins their files.
+"""Appends rows to a log-like table, such as the control table, and joins their files.
 
 This is part of the `deltalake` store. The caller holds the table's lock. Unlike for other tables,
 the library writes the data files itself, and does so in object storage too.
@@ -27,14 +27,14 @@ _COMMITS_PER_CHECKPOINT = 20
 _FULL_BYTES = 2**20  # A compaction fills files up to this size, and never copies them again.
 
 
-def append_row(engine: Engine, place: Place, row: pa.Table) -> int:
-    """Append one row, creating the table if there is none, and return the table's new version.
+def append_rows(engine: Engine, place: Place, rows: pa.Table) -> int:
+    """Append rows, creating the table if there is none, and return the table's new version.
 
     Raises:
         DamagedTable: The append failed because a file of the table is damaged.
     """
     try:
-        return _commit_row(engine, place, row)
+        return _commit_rows(engine, place, rows)
     except (DeltaError, OSError):
         # If damage is the cause, one of these calls raises an error that names the file.
         table = open_table(engine, place)
@@ -54,13 +54,24 @@ def compact_files(engine: Engine, place: Place) -> None:
         sync_commits(str(place.location), range(table.version + 1, table.native.version() + 1))
 
 
-def _commit_row(engine: Engine, place: Place, row: pa.Table) -> int:
-    """Open or create the table, commit the row, sync it to disk, and return the new version."""
+def vacuum_files(engine: Engine, place: Place) -> None:
+    """Delete the files that the table stopped using longer ago than its retention."""
+    table = open_table(engine, place)
+    assert table and table.native
+    check_leases()
+    # Only a full vacuum finds the files whose removal the log has forgotten.
+    table.native.vacuum(dry_run=False, full=True)
+    if is_on_disk(engine, place):
+        sync_commits(str(place.location), range(table.version + 1, table.native.version() + 1))
+
+
+def _commit_rows(engine: Engine, place: Place, rows: pa.Table) -> int:
+    """Open or create the table, commit the rows, sync them to disk, and return the new version."""
     location = str(place.location)
     with engine.storage.deltalake_access(location) as options:
         table = DeltaTable.create(
             native_address(location),
-            row.schema,
+            rows.schema,
             mode="ignore",
             configuration={FORMAT: "1", "delta.checkpointInterval": str(_COMMITS_PER_CHECKPOINT)},
             storage_options=options,
@@ -69,7 +80,7 @@ def _commit_row(engine: Engine, place: Place, row: pa.Table) -> int:
     version_before = table.version()
     _check_recent_entries(engine, place, version_before)
     check_leases()
-    write_deltalake(table, row, mode="append", schema_mode="merge")
+    write_deltalake(table, rows, mode="append", schema_mode="merge")
     if is_on_disk(engine, place):
         # Version 0 may have been created just now, so it is synced too.
         first_unsynced = version_before + 1 if version_before else 0
