@@ -6,7 +6,7 @@ import json
 import sys
 from contextlib import closing
 from dataclasses import asdict
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
@@ -14,12 +14,11 @@ import click
 
 from dkops_assets.cli.formatting import format_count
 from dkops_assets.cli.invocation import Invocation, command, split_column_names
-from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.frames import read_column_types
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError
 from dkops_assets.governance.evaluation import evaluate
-from dkops_assets.graph.technical_columns import ARRIVAL, BATCH, hidden_columns
+from dkops_assets.graph.technical_columns import ARRIVAL, BATCH
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -44,7 +43,7 @@ _WAITING_FILES_SHOWN = 5
 )
 def show_command(invocation: Invocation, name: str, quarantine: bool, limit: int) -> None:
     """Show a table's rows. Masked columns are hidden."""
-    from dkops_assets.state.masks import masks_applied_since
+    from dkops_assets.state.masks import select_quarantine_with_masks, select_with_masks
     from dkops_assets.tables.reader import open_existing_table
     from dkops_assets.tables.snapshot import open_table
 
@@ -65,14 +64,14 @@ def show_command(invocation: Invocation, name: str, quarantine: bool, limit: int
             invocation.print_json([])
             invocation.print_text(f"{entity.name} has nothing in quarantine.")
             return
-        masked = hidden_columns(project.graph, entity)
         # BATCH and ARRIVAL are the columns that only number a row's commit and order of arrival.
         columns = [column for column in table.types if column not in (BATCH, *ARRIVAL)]
-        expressions = [_select_column(column, column.lower() in masked) for column in columns]
+        if quarantine:
+            expressions = select_quarantine_with_masks(engine, entity, columns)
+        else:
+            expressions = select_with_masks(engine, entity, columns)
         rows = table.first_rows(expressions, limit)
         row_count = table.row_count
-        if quarantine:
-            _hide_old_reasons(rows, masked_since=masks_applied_since(engine, entity))
 
     invocation.print_json([_redact_row(invocation, row) for row in rows])
     widest = None if quarantine else _WIDEST_CELL
@@ -81,28 +80,6 @@ def show_command(invocation: Invocation, name: str, quarantine: bool, limit: int
         cells.append([_shorten_value(invocation, row[column], widest) for column in columns])
     invocation.print_table(columns, cells)
     invocation.print_text(f"{len(rows):,} of {row_count:,} rows.")
-
-
-def _select_column(column: str, is_masked: bool) -> str:
-    """Return the SQL that selects a column, or that gives '***' in the place of a masked one."""
-    if is_masked:
-        return f"'***' AS {quote_name(column)}"
-    return quote_name(column)
-
-
-def _hide_old_reasons(rows: list[dict[str, Any]], masked_since: datetime | None) -> None:
-    """Blank out the details of each quarantine reason that is older than today's masks.
-
-    Such a reason may quote a value that is masked now. `masked_since` is None if nothing is masked.
-
-    The rows are changed in place: `email: "a@b" is too long` becomes `email: ***`.
-    """
-    if not masked_since:
-        return
-    for row in rows:
-        if row["_quarantined_at"].astimezone(UTC) < masked_since:
-            subject = (row["_reason"] or "").partition(":")[0]
-            row["_reason"] = f"{subject}: ***"
 
 
 def _redact_row(invocation: Invocation, row: dict[str, Any]) -> dict[str, Any]:
@@ -140,7 +117,10 @@ def _shorten_value(invocation: Invocation, value: object, widest: int | None) ->
     help="The rows of a table.",
 )
 def sql_command(invocation: Invocation, query: str, style: str | None, limit: int) -> None:
-    """Run one read-only query over entities. Masked values are hidden."""
+    """Run one read-only query over entities. Masked values are hidden.
+
+    It may also read ENTITY__quarantine, and the history in dkops_runs and dkops_checks.
+    """
     from dkops_assets.engine.sql import row_json
     from dkops_assets.exports.lines import csv_header, csv_line_sql
     from dkops_assets.operations.query import run_read_only_query
