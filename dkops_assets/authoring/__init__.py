@@ -4,6 +4,7 @@
 - `scaffolding` adds a domain, a Silver table or a Gold flow, for `dkops new`, and imported tables.
   `domains` and `derived_contracts` work out what the new files say.
 - `bronze_contracts` writes the Bronze contracts that `inference` proposes, for `dkops infer`.
+  `feed_rhythm` adds how often the feed delivers, where the dates in its paths show that.
 - `new_contracts` puts new contract files in place, and never overwrites one.
 - `odcs` converts contracts to and from the Open Data Contract Standard, for `dkops odcs`.
 """

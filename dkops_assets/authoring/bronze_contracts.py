@@ -137,7 +137,7 @@ def _build_ingestion_contract(name: str, path: str, proposal: Proposal) -> dict[
     met any, so that the first run succeeds.
     """
     is_delta = proposal.source["format"] == "delta"
-    return {
+    contract = {
         "name": name,
         "ingest_type": "batch",
         "load_type": "full" if is_delta else "incremental",
@@ -146,6 +146,9 @@ def _build_ingestion_contract(name: str, path: str, proposal: Proposal) -> dict[
         "destination_contract": f"../../tables/bronze/{name}.json",
         "on_invalid": "quarantine" if proposal.has_invalid else "fail",
     }
+    if proposal.expect:
+        contract["expect"] = proposal.expect
+    return contract
 
 
 def _create_contract(project: Project, file: Path, kind: str, document: dict[str, Any]) -> None:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
+from dkops_assets.authoring.feed_rhythm import propose_rhythm
 from dkops_assets.authoring.inference.evidence import Evidence
 from dkops_assets.authoring.inference.names import choose_column_names, list_aliases
 from dkops_assets.authoring.inference.pooling import Pool, pool_column
@@ -46,6 +47,7 @@ class Proposal:
         records: How many valid records those have.
         has_invalid: Whether some file or record cannot be read, so that quarantine is needed.
         notes: What the user should know or check.
+        expect: The ingestion's `expect`. It is empty unless the paths show a rhythm.
     """
 
     columns: list[dict[str, Any]]
@@ -54,6 +56,7 @@ class Proposal:
     records: int = 0
     has_invalid: bool = False
     notes: list[str] = field(default_factory=list)
+    expect: dict[str, str] = field(default_factory=dict)
 
 
 def propose(storage: Storage, path: str, choices: Choices) -> Proposal:
@@ -99,6 +102,7 @@ def propose(storage: Storage, path: str, choices: Choices) -> Proposal:
     proposal = _propose_for_files(in_format, file_format, location)
     if choices.members:
         proposal.source["members"] = choices.members
+    _add_rhythm(proposal, [file.name for file in listing.files], in_format)
     if len(proposal.columns) > MAX_COLUMNS:
         raise DataError(
             f"{path}: the files have {len(proposal.columns):,} columns; "
@@ -111,6 +115,23 @@ def propose(storage: Storage, path: str, choices: Choices) -> Proposal:
             f'{len(faults):,} file(s) hold what cannot be read, so "on_invalid" is "quarantine".'
         )
     return proposal
+
+
+def _add_rhythm(proposal: Proposal, names: list[str], surveys: list[Survey]) -> None:
+    """Add `expect`, and the column that it needs, if the files' paths have dates in a rhythm."""
+    columns = {column["name"]: column for column in proposal.columns}
+    with_columns = [survey for survey in surveys if survey.columns]
+    folder_keys = [
+        name for name in columns if all(name in survey.folder_keys for survey in with_columns)
+    ]
+    rhythm = propose_rhythm(names, columns, folder_keys)
+    if not rhythm:
+        return
+    columns[rhythm.column["name"]] = rhythm.column
+    proposal.columns = list(columns.values())
+    proposal.source["columns_from_path"] = rhythm.pattern
+    proposal.expect = rhythm.expect
+    proposal.notes.append(rhythm.note)
 
 
 def _refuse_mostly_fixed_columns(surveys: list[Survey]) -> None:
@@ -170,6 +191,7 @@ def _survey_stored_file(
                 evidence = Evidence(choices.time_zone)
                 evidence.add_folder_value(value or "")
                 survey.columns[key] = evidence
+                survey.folder_keys.add(key)
     return surveys
 
 

@@ -66,6 +66,7 @@ class Survey:
         location: The key of `source` that says where the records are, as in `{"sheet": "Sales"}`.
         options: The reader options that fit the file. None stands for one that must not be set.
         names_without_header: The names made up for the columns of a file that has no header.
+        folder_keys: The columns that `key=value` folders fill, as the file itself lacks them.
     """
 
     name: str
@@ -78,6 +79,7 @@ class Survey:
     location: dict[str, str] = field(default_factory=dict)
     options: dict[str, str | None] = field(default_factory=dict)
     names_without_header: tuple[str, ...] | None = None
+    folder_keys: set[str] = field(default_factory=set)
 
     def note_fault(self, fault: str) -> None:
         """Remember why a record is invalid, unless an earlier one was too."""
