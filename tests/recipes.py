@@ -5,8 +5,8 @@ import re
 from tests.support import REPOSITORY
 
 
-def write_recipe(shop, name, **replaced):
-    page = (REPOSITORY / "docs/guides/load-debezium-or-dms.md").read_text("utf-8")
+def write_recipe(shop, name, guide="load-debezium-or-dms.md", **replaced):
+    page = (REPOSITORY / "docs/guides" / guide).read_text("utf-8")
     block = re.search(rf"<!-- recipe: {name} -->\n```yaml\n(.*?)```", page, re.DOTALL)[1]
     for old, new in replaced.items():
         block = block.replace(old, new)
