@@ -166,6 +166,11 @@ class Snapshot:
             return False
         return all(file.is_plain_parquet for file in self.small_files)
 
+    @property
+    def has_plain_files(self) -> bool:
+        """Whether `frame_of` gives the exact rows of any of the files, however many there are."""
+        return self._may_list_files and all(file.is_plain_parquet for file in self.files)
+
     def path_of(self, file: DataFile) -> Path:
         """Return where one of the files lies. The table must be on a disk, and the path plain."""
         return Path(str(self.place.location), file.path)
