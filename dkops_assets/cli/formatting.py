@@ -36,10 +36,10 @@ def format_table(
     table = Table(box=None, padding=(0, 2, 0, 0), pad_edge=False)
     for index, name in enumerate(header):
         has_integers = any(type(row[index]) is int for row in rows)
-        underlined_name = Group(Text(_escape_cell(name)), Rule(characters="-"))
+        underlined_name = Group(Text(escape_cell(name)), Rule(characters="-"))
         table.add_column(underlined_name, justify="right" if has_integers else "left", no_wrap=True)
     for row in rows:
-        cells = [Text(_escape_cell(redact(_format_value(value)))) for value in row]
+        cells = [Text(escape_cell(redact(_format_value(value)))) for value in row]
         table.add_row(*cells)
 
     console = Console(width=_UNLIMITED_WIDTH, height=1, color_system=None)
@@ -75,7 +75,7 @@ def _format_value(value: object) -> str:
     return str(value)
 
 
-def _escape_cell(text: str) -> str:
+def escape_cell(text: str) -> str:
     """Return text that is safe to print, and that stays on one line and in its column."""
     return _TAB_OR_LINE_BREAK.sub(_escape_match, escape_control_characters(text))
 

@@ -98,10 +98,15 @@ def read_parent_tables(
 
 
 def _pin_delta_table(engine: Engine, place: Place) -> PinnedInput | None:
-    """Pin a table, or return None if there is none. A compaction leaves its token as it is."""
+    """Pin a table, or return None if there is none."""
     table = open_table(engine, place)
     if not table:
         return None
+    return pin_snapshot(table)
+
+
+def pin_snapshot(table: Snapshot) -> PinnedInput:
+    """Pin a table at the version at which it was opened. A compaction leaves its token as it is."""
     columns = [(name, kind.sql) for name, kind in table.types.items()]
     last_change = table.last_change
     return PinnedInput(

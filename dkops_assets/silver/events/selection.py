@@ -280,10 +280,7 @@ class Selection:
     def _filter_and_explode(self, rows: DataFrame, lets_deletes_pass: bool = True) -> DataFrame:
         """Add the filter's verdict and each row's origin, and give each exploded line a row."""
         rows = rows.selectExpr(
-            "*",
-            *self._define_filter_columns(lets_deletes_pass),
-            f"{self._record_json} AS {RECORD}",
-            *self._define_origin_columns(),
+            "*", *self._define_filter_columns(lets_deletes_pass), *self.define_origin_columns()
         )
         for line_name, array in self._contract.explode.items():
             included_array = f"CASE WHEN {INCLUDED} THEN {parenthesize(array)} END"
@@ -293,9 +290,9 @@ class Selection:
             )
         return rows
 
-    def _define_origin_columns(self) -> list[str]:
-        """Return SQL for the helper columns that say where a row came from, and in which order."""
-        definitions = []
+    def define_origin_columns(self) -> list[str]:
+        """Return SQL for the helper columns with a row's text, its origin and its order."""
+        definitions = [f"{self._record_json} AS {RECORD}"]
         for name, helper in ORIGIN.items():
             value = name if name in self.source_types else "CAST(NULL AS STRING)"
             definitions.append(f"{value} AS {helper}")

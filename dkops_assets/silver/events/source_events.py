@@ -196,6 +196,11 @@ class EventReader:
             )
         return valid.selectExpr(*self.shape.quoted_columns, *dict.fromkeys(helpers))
 
+    def add_origin(self, rows: DataFrame) -> DataFrame:
+        """Return source rows with the helper columns that tell which event each of them becomes."""
+        source_number = f"{self._number} AS {SOURCE}"
+        return rows.selectExpr("*", *self._selection.define_origin_columns(), source_number)
+
     @property
     def touches_key(self) -> str:
         """SQL that is true for a judged event whose coming or going can change its key's rows."""

@@ -68,7 +68,7 @@ def define_gap_flags(
             is_gap = f"{quote_name(name)} IS NULL"
         else:
             is_gap = marker_flags.get(name, "false")
-        definitions.append(f"{is_gap} AS {_gap_column(index)}")
+        definitions.append(f"{is_gap} AS {gap_column(index)}")
     return definitions
 
 
@@ -89,7 +89,7 @@ def fill_gaps(shape: EventShape, events: DataFrame, kept_columns: Sequence[str])
         if name not in kept_columns:
             values.append(column)
             continue
-        gap = _gap_column(kept_columns.index(name))
+        gap = gap_column(kept_columns.index(name))
         # In a struct, a null that was really given is not skipped by `last`, as a gap is.
         boxed = f"named_struct('v', CASE WHEN NOT {DELETE} THEN {column} END)"
         supplied = f"CASE WHEN {DELETE} OR NOT {gap} THEN {boxed} END"
@@ -113,7 +113,7 @@ def summarize_partial_updates(
         f"{DELETE} AND NOT lag({DELETE}, 1, true) OVER ({newest_first})",
     ]
     for index in range(len(kept_columns)):
-        gives_value = f"NOT {DELETE} AND NOT {_gap_column(index)}"
+        gives_value = f"NOT {DELETE} AND NOT {gap_column(index)}"
         reasons.append(f"{gives_value} AND count_if({gives_value}) {over_later} = 0")
     marked = events.selectExpr("*", f"{any_of(reasons)} AS __matters")
     return marked.where("__matters").drop("__matters")
@@ -189,7 +189,7 @@ class FilledRules:
     def _gap_columns(self) -> dict[str, str]:
         """For each kept column that a rule reads, the helper column that marks its gaps."""
         return {
-            name: _gap_column(self._kept_columns.index(name))
+            name: gap_column(self._kept_columns.index(name))
             for name in self._columns_read
             if name in self._kept_columns
         }
@@ -229,5 +229,6 @@ def _state_sql(last_values: str, invalid_events: str) -> str:
     return f"named_struct('last', {last_values}, 'invalid', {invalid_events})"
 
 
-def _gap_column(index: int) -> str:
+def gap_column(index: int) -> str:
+    """Return the helper column that marks the gaps in the kept column at an index."""
     return f"__gap{index}"
