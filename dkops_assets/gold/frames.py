@@ -57,6 +57,19 @@ def evaluate_flow(
         with call_flow(spark, entity, python_flow, frames, loaded) as frame:
             yield frame
         return
+    query, tables = find_flow_query(entity, frames)
+    with evaluate_query(spark, query, tables, frames) as frame:
+        yield frame
+
+
+def find_flow_query(
+    entity: Entity, frames: Mapping[Key, DataFrame]
+) -> tuple[Query, dict[TableMention, Key]]:
+    """Return a SQL flow's query, and the input that is meant at each place where it names a table.
+
+    Raises:
+        ContractError: There is no query that can be run, or it reads a table that `frames` lacks.
+    """
     query = entity.kind.parsed_query
     file = entity.kind.code_file
     if not query or not file:
@@ -73,8 +86,7 @@ def evaluate_flow(
                 f"{file.name}:{read.line}: reads {read}, which is not a declared input. Declare it."
             )
         tables[read] = source.key
-    with evaluate_query(spark, query, tables, frames) as frame:
-        yield frame
+    return query, tables
 
 
 @contextmanager
@@ -95,10 +107,10 @@ def evaluate_query(
             key: stack.enter_context(create_temporary_view(frame)) for key, frame in frames.items()
         }
         views_by_read = {read: views[key] for read, key in tables.items()}
-        yield spark.sql(_replace_tables_with_views(query, views_by_read))
+        yield spark.sql(replace_tables_with_views(query, views_by_read))
 
 
-def _replace_tables_with_views(query: Query, views: Mapping[TableMention, str]) -> str:
+def replace_tables_with_views(query: Query, views: Mapping[TableMention, str]) -> str:
     """Return the query's text with the name of each table replaced by that of a temporary view.
 
     The text is edited, and not generated from the parsed query, so Spark runs what the user wrote.
