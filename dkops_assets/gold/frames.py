@@ -6,10 +6,10 @@ rows, and `dkops sql` runs a query of its own in the same way.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.frames import create_temporary_view
@@ -20,6 +20,8 @@ from dkops_assets.graph.sql.parser import Query, TableMention
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
+
+_Table = TypeVar("_Table", bound=Hashable)
 
 
 class _Edit(NamedTuple):
@@ -93,14 +95,14 @@ def find_flow_query(
 def evaluate_query(
     spark: SparkSession,
     query: Query,
-    tables: Mapping[TableMention, Key],
-    frames: Mapping[Key, DataFrame],
+    tables: Mapping[TableMention, _Table],
+    frames: Mapping[_Table, DataFrame],
 ) -> Iterator[DataFrame]:
     """Give the result of a query over DataFrames, which can be used until the context ends.
 
     Args:
-        tables: For each place where the query names a table, the entity that is meant.
-        frames: The rows of each of those entities.
+        tables: For each place where the query names a table, the table that is meant.
+        frames: The rows of each of those tables.
     """
     with ExitStack() as stack:
         views = {
