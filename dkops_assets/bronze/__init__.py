@@ -11,7 +11,9 @@ A load of files passes through these modules, in this order:
 - `backfill/` gives earlier rows the values of columns that were declared later.
 - `feed_load` has `landing/` find the new files, and divides them into batches.
 - `batch_load` plans the one commit of a batch, and has `staging/` turn its files into Parquet.
-- `delivery` has `verdicts/` judge the staged records, and describes their write.
+- `delivery` has `verdicts/` judge the staged records and `expectations/` their numbers, and
+  describes their write.
+- `refusals` notes the deliveries at fault if the batch is refused, and names the ways out.
 - `batch_change` numbers the batch, and adds to the write the rows that it takes out.
 
 `streams/` loads Kafka, Delta tables and Auto Loader, and joins that path at `delivery`. `repairs/`

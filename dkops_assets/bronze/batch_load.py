@@ -14,7 +14,8 @@ from contextlib import closing
 from dataclasses import replace
 
 from dkops_assets.bronze.batch_change import BatchChange, copy_ledger
-from dkops_assets.bronze.delivery import Refusal, judge_empty_delivery, plan_delivery
+from dkops_assets.bronze.delivery import judge_empty_delivery, plan_delivery
+from dkops_assets.bronze.landing.digests import has_content_of
 from dkops_assets.bronze.landing.listing import Listing
 from dkops_assets.bronze.landing.overwrites import (
     Overwrite,
@@ -25,13 +26,19 @@ from dkops_assets.bronze.landing.skipped_files import MAX_LISTED_NAMES
 from dkops_assets.bronze.ledger.foreign_rows import refuse_foreign_rows
 from dkops_assets.bronze.ledger.numbering import DeliveryNumbering
 from dkops_assets.bronze.ledger.padded_rows import refuse_stale_padding
+from dkops_assets.bronze.refusals import (
+    add_ways_out,
+    find_files_at_fault,
+    mark_as_refused,
+    note_refused_reload,
+    note_shortfall,
+)
 from dkops_assets.bronze.ledger.stored_deliveries import count_rows_by_delivery
 from dkops_assets.bronze.staging.files import StagedBatch, refuse_unreadable_files, stage_files
 from dkops_assets.bronze.staging.provenance import DeliveredFile, Provenance
 from dkops_assets.bronze.verdicts.renamed_columns import note_last_with_rows
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.errors import DataError
-from dkops_assets.graph.commands import retraction_advice
 from dkops_assets.state.ledger.model import Entry, Ledger, Unloaded, select_delivery_rows
 from dkops_assets.state.view import Plan, PlannedWrite, TableView, first_write
 from dkops_assets.storage.files import FileInfo
@@ -98,18 +105,23 @@ def load_batch(
 
     try:
         refuse_foreign_rows(view, listing, _names_loaded_by_another_tool(replaced_by_name))
-        planned = yield from _judge_batch(view, contract, listing, batch, entries, change)
+        # A delivery that has a `load` was in the table until it was retracted.
+        loaded_before = {record.id for record in held if record.load}
+        planned = yield from _judge_batch(
+            view, contract, listing, batch, entries, change, loaded_before
+        )
         if contract.source.on_change is None:
             overwrites = _pair_overwrites(replaced_by_name, entries)
             refuse_lost_records(view, listing, overwrites, planned.write or Write())
     except DataError as error:
         ledger = copy_ledger(view)
         numbers = []
-        for index in _find_files_at_fault(error, listing, batch):
-            _mark_as_refused(ledger, batch.files[index].name, held[index])
+        for index in find_files_at_fault(error, listing, batch):
+            mark_as_refused(ledger, batch.files[index].name, held[index])
+            note_shortfall(ledger, error, listing.label(batch.files[index].name), held[index].id)
             numbers.append(held[index].id)
         yield PlannedWrite(None, ledger)
-        raise _add_retraction_advice(view, error, numbers) from error
+        raise add_ways_out(view, error, numbers) from error
     return (yield planned)
 
 
@@ -160,10 +172,13 @@ def reload_staged_batch(
     change = BatchChange(view)
     old_entries = []
     new_entries = []
+    loaded_before = set()
     for file, result in zip(batch.files, batch.results, strict=True):
         old_entry = change.ledger.newest(file.name)
         assert old_entry
         old_entries.append(old_entry)
+        if has_content_of(old_entry, file, result.digest):
+            loaded_before.add(old_entry.id)
         new_entries.append(_amend_delivery(change.ledger, file, old_entry, result.digest))
     oldest_load = min(entry.load for entry in old_entries)
     change.withdraw(select_delivery_rows(old_entries), oldest_load, replaced=True)
@@ -172,18 +187,21 @@ def reload_staged_batch(
         refuse_stale_padding(view, batch.staged, change.ledger, replaced, reloading)
 
     try:
-        planned = yield from _judge_batch(view, contract, listing, batch, new_entries, change)
+        planned = yield from _judge_batch(
+            view, contract, listing, batch, new_entries, change, loaded_before
+        )
     except DataError as error:
         ledger = copy_ledger(view)
         numbers = []
-        for index in _find_files_at_fault(error, listing, batch):
+        for index in find_files_at_fault(error, listing, batch):
             name = batch.files[index].name
             if old_entries[index].digest == new_entries[index].digest:
                 numbers.append(old_entries[index].id)
             else:
-                numbers.append(_note_refused_reload(ledger, name, new_entries[index]))
+                numbers.append(note_refused_reload(ledger, name, new_entries[index]))
+            note_shortfall(ledger, error, listing.label(name), numbers[-1])
         yield PlannedWrite(None, ledger)
-        raise _add_retraction_advice(view, error, numbers) from error
+        raise add_ways_out(view, error, numbers) from error
 
     # The old rows are counted before the write, and reported only once it has landed.
     remarks = _remark_on_other_content(view, listing, batch.files, old_entries, new_entries)
@@ -213,7 +231,8 @@ def rehearse_reload(
         write whose `write` is None.
     """
     trial_view = replace(view, _cursor=ledger, unfinished=None)
-    with closing(reload_batch(trial_view, contract, listing, files, reloading=None)) as plan:
+    trial_contract = contract.without_limits()
+    with closing(reload_batch(trial_view, trial_contract, listing, files, reloading=None)) as plan:
         return first_write(plan)
 
 
@@ -339,22 +358,25 @@ def _judge_batch(
     batch: StagedBatch,
     entries: list[Entry],
     change: BatchChange,
+    loaded_before: Collection[int],
 ) -> Remarking[PlannedWrite]:
     """Judge the staged records and return their write, or raise DataError if they are refused.
 
-    `entries` has the delivery of each of the batch's files.
+    `entries` has the delivery of each of the batch's files. `loaded_before` has the numbers of
+    those whose content the table has had, and which `expect` therefore does not judge again.
     """
     refuse_unreadable_files(view, contract, listing, batch)
     labels = [listing.label(file.name) for file in batch.files]
     yield Remarks(details={"files": labels[:MAX_LISTED_NAMES]}, totals={"file_count": len(labels)})
-    if not batch.staged.records:
-        yield judge_empty_delivery(view, entries)
-        return change.plan_write(Write())
-
     delivered_files = []
     for entry, file, label in zip(entries, batch.files, labels, strict=True):
-        delivered_files.append(DeliveredFile(entry, file.path, label))
+        was_loaded = entry.id in loaded_before
+        delivered_files.append(DeliveredFile(entry, file.path, label, file.name, was_loaded))
     provenance = Provenance(change.ledger.batch, view.now, delivered_files, change.ledger)
+    if not batch.staged.records:
+        yield judge_empty_delivery(view, contract, provenance)
+        return change.plan_write(Write())
+
     write = yield from plan_delivery(view, contract, batch.staged, provenance, change.mode)
     return change.plan_write(write)
 
@@ -386,47 +408,3 @@ def _remark_on_other_content(
         f"in place of {format_list(losses, MAX_LISTED_NAMES)}."
     )
     return Remarks(warnings=[warning])
-
-
-def _find_files_at_fault(error: DataError, listing: Listing, batch: StagedBatch) -> list[int]:
-    """Return the positions in the batch of the files that an error names.
-
-    If it names none, as for a repeated key, any file may be at fault, and all are returned.
-    """
-    labels = error.files if isinstance(error, Refusal) else ()
-    named = [index for index, file in enumerate(batch.files) if listing.label(file.name) in labels]
-    return named or list(range(len(batch.files)))
-
-
-def _mark_as_refused(ledger: Ledger, name: str, record: Unloaded) -> None:
-    """Note that a held delivery was refused.
-
-    An unchanged file of a snapshot has no held record, as its delivery is in the table already.
-    That delivery stays as it is.
-    """
-    if record in ledger.unloaded.get(name, ()):
-        ledger.note(name, record._replace(fate="refused"))
-
-
-def _note_refused_reload(ledger: Ledger, name: str, entry: Entry) -> int:
-    """Note new content that a reload refused as a delivery of its own, and return its number.
-
-    Retracting that number then costs none of the rows that the file gave before. The empty date
-    marks the record as a refused reload.
-    """
-    record = ledger.find(name, entry.digest, "refused")
-    if not record:
-        record = Unloaded(ledger.new_id(), "refused", entry.digest, entry.size, date="")
-    ledger.note(name, record)
-    return record.id
-
-
-def _add_retraction_advice(
-    view: TableView[Ledger], error: DataError, numbers: list[int]
-) -> DataError:
-    """Return the error with one more line: the command that retracts these deliveries."""
-    are_at_fault = isinstance(error, Refusal) and bool(error.files)
-    advice = retraction_advice(
-        view.engine.project, view.entity, numbers[-MAX_LISTED_NAMES:], are_at_fault
-    )
-    return DataError(f"{error}\n{advice}", error.checks)

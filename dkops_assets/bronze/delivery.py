@@ -5,9 +5,10 @@ Parquet. Each is now *judged* by the table's contract, and so written, quarantin
 out as an erased subject's, or named in an error. A *member* is a file, or one file in an archive.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from dkops_assets.bronze.expectations.limits import judge_limits
 from dkops_assets.bronze.ledger.file_readings import summarize_file_reading
 from dkops_assets.bronze.staging.columns import list_delivered_columns, list_known_columns
 from dkops_assets.bronze.staging.provenance import Provenance
@@ -32,7 +33,7 @@ from dkops_assets.tables.screening import check_key_after_write
 from dkops_assets.tables.write import Mode, Replace, Write
 from dkops_assets.validation.aggregates import find_aggregate_breaches
 from dkops_assets.validation.erased_rows import load_erased_rows
-from dkops_assets.validation.outcome import SCHEMA, CheckResult, Remarking, Remarks
+from dkops_assets.validation.outcome import PRIMARY_KEY, SCHEMA, CheckResult, Remarking, Remarks
 from dkops_assets.validation.rules import Tally, format_row_count
 from dkops_assets.validation.verdict import (
     build_check_results,
@@ -54,6 +55,20 @@ class Refusal(DataError):
         self.files = frozenset(files)
 
 
+class Shortfall(Refusal):
+    """A batch that is refused by the limits of `expect` alone, which `dkops accept` can waive.
+
+    Attributes:
+        contents: By the label of each file at fault, the content that would have to be accepted.
+    """
+
+    def __init__(
+        self, message: str, checks: Iterable[CheckResult], contents: Mapping[str, str]
+    ) -> None:
+        super().__init__(message, checks, contents)
+        self.contents = contents
+
+
 def plan_delivery(
     view: TableView[Ledger],
     contract: IngestionContract,
@@ -70,6 +85,7 @@ def plan_delivery(
 
     Raises:
         Refusal: If the contract says that an invalid record, or a failed check, stops the load.
+        Shortfall: If a delivery is outside a limit of `expect`.
     """
     staged = _restage_for_new_columns(view, contract, staged)
     renames = Renames(view, contract, staged, provenance)
@@ -92,7 +108,8 @@ def plan_delivery(
     _refuse_on_errors(view, verdicts)
 
     tally = verdicts.counted
-    yield remark_on_rows(tally, verdicts.results)
+    limit_results = _enforce_limits(view, contract, provenance, staged.members, tally)
+    yield remark_on_rows(tally, verdicts.results + limit_results)
     # `flagged` counts the valid rows that have something in `_rescued_data`.
     if tally.flagged and not undeclared_warnings:
         flagged_rows = format_row_count(tally.flagged)
@@ -109,20 +126,33 @@ def plan_delivery(
     return write
 
 
-def judge_empty_delivery(view: TableView[Ledger], entries: Sequence[Entry]) -> Remarks:
+def judge_empty_delivery(
+    view: TableView[Ledger], contract: IngestionContract, provenance: Provenance
+) -> Remarks:
     """Judge a batch that has no record, and return the results of the checks.
 
-    Only an `aggregate` check, such as a minimum number of rows, can fail for such a batch.
-
-    Args:
-        entries: The deliveries of the batch's files.
+    Only an `aggregate` check or a limit of `expect` can fail for such a batch.
 
     Raises:
         DataError: If a check fails, and the contract says that this stops the load.
     """
     table = view.entity.table
-    if not table.aggregates:
+    tally = Tally(0)
+    if table.aggregates:
+        results = _judge_no_rows(view, [file.entry for file in provenance.files])
+    else:
+        results = build_check_results(table, tally)
+        if table.primary_key:
+            results.append(CheckResult(PRIMARY_KEY, True))
+    limit_results = _enforce_limits(view, contract, provenance, (), tally)
+    if not table.aggregates and not contract.expect.delivery_keys:
         return Remarks()
+    return remark_on_rows(tally, results + limit_results)
+
+
+def _judge_no_rows(view: TableView[Ledger], entries: Sequence[Entry]) -> list[CheckResult]:
+    """Return the checks' results for deliveries without records, or raise DataError."""
+    table = view.entity.table
     # `layout.shaped` has the table's columns whose types are fully known.
     column_types = {column.name: column.type for column in view.layout.shaped}
     no_rows = empty_frame(view.engine.spark, column_types)
@@ -138,7 +168,7 @@ def judge_empty_delivery(view: TableView[Ledger], entries: Sequence[Entry]) -> R
         view.entity, no_rows, Replace(), None, ()
     )
     enforce_checks(view.entity.name, tally, results, _advise_on_failed_check(view))
-    return remark_on_rows(tally, results)
+    return results
 
 
 def needs_spark(view: TableView[Ledger], contract: IngestionContract) -> bool:
@@ -226,6 +256,29 @@ def _refuse_on_errors(view: TableView[Ledger], verdicts: Verdicts) -> None:
             if breach.rule.action == "fail":
                 files_at_fault += breach.files
         raise Refusal(str(error), error.checks, files_at_fault) from None
+
+
+def _enforce_limits(
+    view: TableView[Ledger],
+    contract: IngestionContract,
+    provenance: Provenance,
+    members: Sequence[Member],
+    tally: Tally,
+) -> list[CheckResult]:
+    """Return the results of the limits of `expect`, or raise Shortfall if a delivery breaks one."""
+    judgement = judge_limits(view, contract, provenance, members, tally.by_file)
+    if not judgement.shortfalls:
+        return judgement.results
+    lines = [f"{view.entity.name}: nothing was written. A delivery is not as expected."]
+    for result in judgement.results:
+        lines += result.message.splitlines()
+    # The quarantine does not get the invalid records, so this is the only place to see the causes.
+    for breach in tally.breaches:
+        is_in_shortfall = not judgement.shortfalls.keys().isdisjoint(breach.files)
+        if is_in_shortfall and breach.rule.action != "warn":
+            lines.append(f"{breach} in {format_list(breach.places or breach.files)}")
+    advice = f'Mend the file, or change "expect" in {view.contract_file}.'
+    raise Shortfall("\n  ".join(lines) + f"\n{advice}", judgement.results, judgement.shortfalls)
 
 
 def _remember_readings(staged: StagedDelivery, provenance: Provenance) -> None:

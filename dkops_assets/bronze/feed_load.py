@@ -56,6 +56,10 @@ def load_files(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
         view = yield from _load_snapshot(view, ingest)
     else:
         view = yield from _load_increments(view, ingest)
+    ledger = copy_ledger(view)
+    if ledger.shortfalls or ledger.admitted:
+        ledger.forget_settled_shortfalls()
+        view = yield PlannedWrite(None, ledger)
     return (yield from note_rowless_deliveries(view, ingest, first_new_number))
 
 

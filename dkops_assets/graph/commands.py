@@ -65,6 +65,14 @@ def retract_command(
     return _format_command(project, *words)
 
 
+def accept_command(project: Project, entity: Entity, deliveries: Iterable[int]) -> str:
+    """Return the command that lets in the deliveries with these numbers, which `expect` refused."""
+    words = ["accept", _find_unique_name(project, entity)]
+    for number in sorted(set(deliveries)):
+        words += ["--delivery", str(number)]
+    return _format_command(project, *words)
+
+
 def retraction_advice(
     project: Project, entity: Entity, deliveries: Collection[int], are_at_fault: bool
 ) -> str:

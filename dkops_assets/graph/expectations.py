@@ -48,6 +48,11 @@ def list_expectations(entity: Entity) -> list[Expectation]:
     ]
 
 
+def list_limits(entity: Entity) -> list[Expectation]:
+    """Return the expectations by which each delivery is judged before it is written."""
+    return [expectation for expectation in list_expectations(entity) if expectation.blocks]
+
+
 def expectation_check_name(entity: Entity, key: str) -> str:
     """Return the name of the check for a key of `expect`, prefixed if the contract has taken it."""
     name = key

@@ -1,14 +1,16 @@
-"""Lists and retracts the deliveries of a Bronze table, for `dkops files` and `dkops retract`.
+"""Lists, accepts and retracts a Bronze table's deliveries: `dkops files`, `accept` and `retract`.
 
-No governance finding stops either, since they are needed most when a rule has been broken.
+No governance finding stops a listing or a retraction, which are needed most when a rule is broken.
 
 A *delivery* is one arrival of a file's content. The table's *ledger* records each one.
 """
 
+from collections.abc import Sequence
 from functools import partial
 
 from dkops_assets.bronze.ledger.inventory import Delivery, list_feed_deliveries
 from dkops_assets.bronze.planner import plan_retraction, preview_retraction
+from dkops_assets.bronze.repairs.acceptance import plan_acceptance
 from dkops_assets.bronze.repairs.retraction import RetractionRequest
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError
@@ -31,6 +33,24 @@ def list_deliveries(engine: Engine, entity: Entity) -> list[Delivery]:
     with engine.errors():
         view, _ = load_read_only_view(engine, entity)
         return list_feed_deliveries(view, ingest)
+
+
+def accept(engine: Engine, entity: Entity, numbers: Sequence[int]) -> Outcome:
+    """Have the next run load deliveries that a limit of `expect` has refused.
+
+    Args:
+        numbers: The deliveries, as `list_deliveries` numbers them.
+
+    Returns:
+        An outcome whose details have their `files`, and as `deliveries` the numbers that were not
+        accepted or loaded already. It has failed if one of them cannot be accepted.
+
+    Raises:
+        ContractError: The entity keeps no ledger of files.
+    """
+    _require_file_feed(engine, entity)
+    run = FlowRun(engine, entity, RunOptions.of_today(), follows_contract=False)
+    return execute_run(run, lambda: run.follow(partial(plan_acceptance, numbers=numbers)))
 
 
 def retract(

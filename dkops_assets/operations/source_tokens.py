@@ -6,8 +6,12 @@ from dkops_assets.bronze.landing.listing import walk_landing
 from dkops_assets.bronze.streams.planner import read_source_position
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.engine.session import Engine
+from dkops_assets.errors import StateError
+from dkops_assets.graph.expectations import list_limits
 from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.graph.model import Entity
+from dkops_assets.state.ledger.model import Ledger
+from dkops_assets.state.store import load_state
 from dkops_assets.tables.inputs import pin_table
 
 
@@ -28,7 +32,24 @@ def compute_source_token(engine: Engine, entity: Entity, settle_seconds: float) 
         if ingest.contract.source.format in ("kafka", "delta"):
             position = read_source_position(engine, ingest)
             return fingerprint(position) if position else None
-        return _fingerprint_files(engine, ingest, settle_seconds)
+        token = _fingerprint_files(engine, ingest, settle_seconds)
+        acceptance_count = _count_acceptances(engine, entity)
+        if token and acceptance_count:
+            return fingerprint(token, acceptance_count)
+        return token
+
+
+def _count_acceptances(engine: Engine, entity: Entity) -> int:
+    """Count the deliveries that were accepted, each of which is work although no file changed."""
+    if not list_limits(entity):
+        return 0
+    try:
+        state = load_state(engine, entity.key)
+    except StateError:
+        return 0  # The feed is still watched, so that a run starts and reports the damage.
+    if state and isinstance(state.cursor, Ledger):
+        return len(state.cursor.acceptances)
+    return 0
 
 
 def _fingerprint_files(engine: Engine, ingest: Ingest, settle_seconds: float) -> str | None:

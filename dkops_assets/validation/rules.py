@@ -130,6 +130,9 @@ class Tally:
         flagged: The accepted rows that meet a condition of the caller's own.
         erased: The rows of erased subjects.
         breaches: One for each rule that a row breaks.
+        invalid: The rows that are rejected, or have a value rescued because it breaks a rule.
+        by_file: The counts of each file apart, by its position in the batch, if asked for. A file
+            in which no row is filtered or invalid may be left out.
     """
 
     total: int
@@ -138,6 +141,8 @@ class Tally:
     flagged: int = 0
     erased: int = 0
     breaches: list[Breach] = field(default_factory=list)
+    invalid: int = 0
+    by_file: dict[int, Tally] = field(default_factory=dict)
 
     def __add__(self, other: Tally) -> Tally:
         return Tally(
@@ -147,6 +152,7 @@ class Tally:
             flagged=self.flagged + other.flagged,
             erased=self.erased + other.erased,
             breaches=self.breaches + other.breaches,
+            invalid=self.invalid + other.invalid,
         )
 
 
@@ -260,6 +266,7 @@ def count_verdicts(
     flagged: str = "false",
     context: str = "NULL",
     place: RowPlace | None = None,
+    file_index: str | None = None,
 ) -> Tally:
     """Count a judged frame's verdicts in one pass, with a second only if a row breaks a rule.
 
@@ -269,18 +276,33 @@ def count_verdicts(
         flagged: SQL for any other condition by which to count the accepted rows.
         context: SQL for a text that tells a person which row it is.
         place: Where a row is in its file, to point to a row whose values are hidden.
+        file_index: The column with the position of a row's file, to fill the result's `by_file`.
     """
+    from pyspark.sql.functions import expr
+
     is_erased = ERASED if ERASED in judged.columns else "false"
-    total, filtered, rejected, flagged_count, erased, breaking = judged.selectExpr(
-        "count(*)",
-        f"count_if(NOT {kept} AND NOT {is_erased})",
-        f"count_if({kept} AND {rejected_condition(rules)})",
-        f"count_if({kept} AND NOT {rejected_condition(rules)} AND {flagged})",
-        f"count_if({is_erased})",
-        f"count_if({kept} AND {BROKEN} IS NOT NULL)",
-    ).collect()[0]
-    counted = Tally(total, filtered, rejected, flagged_count, erased)
-    if not breaking:
+    invalidating = [number for number, rule in enumerate(rules) if rule.action != "warn"]
+    counts = [
+        "count(*) AS total",
+        f"count_if(NOT {kept} AND NOT {is_erased}) AS filtered",
+        f"count_if({kept} AND {rejected_condition(rules)}) AS rejected",
+        f"count_if({kept} AND NOT {rejected_condition(rules)} AND {flagged}) AS flagged",
+        f"count_if({is_erased}) AS erased",
+        f"count_if({kept} AND {broke_any_condition(invalidating)}) AS invalid",
+        f"count_if({kept} AND {BROKEN} IS NOT NULL) AS breaking",
+    ]
+    if file_index:
+        groups = judged.groupBy(file_index).agg(*map(expr, counts)).collect()
+    else:
+        groups = judged.selectExpr(*counts).collect()
+    tallies = [
+        Tally(row.total, row.filtered, row.rejected, row.flagged, row.erased, invalid=row.invalid)
+        for row in groups
+    ]
+    counted = sum(tallies, Tally(0))
+    if file_index:
+        counted.by_file = dict(zip((row[file_index] for row in groups), tallies, strict=True))
+    if not any(row.breaking for row in groups):
         return counted
 
     place = place or RowPlace("CAST(NULL AS STRING)", "0")

@@ -32,6 +32,7 @@ class Delivery:
         state: What became of it. The next run loads a file that is "waiting".
         rows: How many rows the table has of it now. None if another tool loaded it.
         quarantined: How many of its records are in the quarantine. None as for `rows`.
+        accepted: Whether `dkops accept` has let it past the limits of `expect`.
     """
 
     delivery: int | None
@@ -40,6 +41,7 @@ class Delivery:
     state: _State
     rows: int | None = 0
     quarantined: int | None = 0
+    accepted: bool = False
 
 
 def list_feed_deliveries(view: TableView[Ledger], ingest: Ingest) -> list[Delivery]:
@@ -78,7 +80,8 @@ def _list_loaded(view: TableView[Ledger], ledger: Ledger) -> list[Delivery]:
         if entry.id:
             rows = row_counts.get(entry.id, 0)
             quarantined = quarantine_counts.get(entry.id, 0)
-            lines.append(Delivery(entry.id, name, date, "loaded", rows, quarantined))
+            accepted = entry.id in ledger.acceptances
+            lines.append(Delivery(entry.id, name, date, "loaded", rows, quarantined, accepted))
         else:
             lines.append(Delivery(None, name, date, "loaded", rows=None, quarantined=None))
     return lines
@@ -87,20 +90,25 @@ def _list_loaded(view: TableView[Ledger], ledger: Ledger) -> list[Delivery]:
 def _list_unloaded(ledger: Ledger, waiting_digests: dict[str, str]) -> list[Delivery]:
     """Return a line for each delivery that has a number, and is not in the table.
 
-    One that a run began to load ("held"), or whose retraction was undone ("lifted"), is waiting if
-    the next run will read that content. `waiting_digests` has its hash, by file name.
+    One that a run began to load ("held"), whose retraction was undone ("lifted"), or that was
+    accepted, is waiting if the next run will read that content. `waiting_digests` has its hash, by
+    file name.
     """
+    admitted = set(ledger.admitted.values())
     lines = []
     for name, records in ledger.unloaded.items():
         for record in records:
+            is_due = waiting_digests.get(name) == record.digest
+            is_admitted = record.fate == "refused" and ledger.shortfalls.get(record.id) in admitted
             state: _State
-            if record.fate != "held" and record.fate != "lifted":
-                state = record.fate
-            elif waiting_digests.get(name) == record.digest:
+            if record.fate == "held" or record.fate == "lifted":
+                state = "waiting" if is_due else "skipped"
+            elif is_admitted and is_due:
                 state = "waiting"
             else:
-                state = "skipped"
-            lines.append(Delivery(record.id, name, record.date or None, state))
+                state = record.fate
+            accepted = is_admitted or record.id in ledger.acceptances
+            lines.append(Delivery(record.id, name, record.date or None, state, accepted=accepted))
     return lines
 
 

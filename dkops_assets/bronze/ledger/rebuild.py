@@ -19,7 +19,13 @@ from dkops_assets.errors import StateError
 from dkops_assets.graph.commands import full_refresh_command
 from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.graph.technical_columns import BATCH, FILE_ID, INGESTED_AT, SOURCE_FILE
-from dkops_assets.state.ledger.model import UNKNOWN_SIZE, Entry, Ledger, SnapshotLoad
+from dkops_assets.state.ledger.model import (
+    UNKNOWN_SIZE,
+    Entry,
+    Ledger,
+    SnapshotLoad,
+    identify_content,
+)
 from dkops_assets.state.ledger.retractions import load_retractions
 from dkops_assets.state.view import TableView
 from dkops_assets.storage.files import FileInfo
@@ -82,6 +88,8 @@ def rebuild_ledger(
         _enter_snapshots(ledger, stored, whole_loads)
     if listing:
         yield from _learn_digests(view, ingest, listing, ledger)
+        reread = [delivery for delivery in only_quarantined if delivery.id in numbers_to_reread]
+        _admit_earlier_content(view, listing, ledger, reread)
         yield _remark_on_lost_deliveries(view, listing, old_ledger, ledger)
     return ledger, _orphaned_rejects_sql(table_batch, kept, numbers_to_reread)
 
@@ -268,6 +276,29 @@ def _learn_digests(
             "Each counts as loaded unless its time is later than its load."
         )
         yield Remarks(warnings=[warning])
+
+
+def _admit_earlier_content(
+    view: TableView[Ledger], listing: Listing, ledger: Ledger, reread: list[StoredDelivery]
+) -> None:
+    """Let past the limits of `expect` what was let in before, and left no row in the table.
+
+    That is what the backup lists as accepted, such as an empty file. It is also each unchanged file
+    of the deliveries in `reread`, which are known only from the quarantine.
+    """
+    assert view.table
+    backup = load_retractions(view.engine, view.table.id)
+    if backup:
+        ledger.acceptances |= backup.acceptances
+        ledger.admitted |= backup.acceptances
+        ledger.next_id = max([ledger.next_id, *(number + 1 for number in backup.acceptances)])
+    files_by_name = {file.name: file for file in listing.files}
+    for delivery in reread:
+        file = files_by_name[delivery.name]
+        if file.modified <= delivery.loaded_at:
+            digest = take_landing_digest(view.engine.storage, file, ledger)
+            entry = _make_entry_from_rows(ledger, delivery)._replace(digest=digest)
+            ledger.admitted[delivery.id] = identify_content([entry])
 
 
 def _refuse_unexplained_differences(

@@ -39,6 +39,8 @@ class DeliveredFile(NamedTuple):
     entry: Entry  # its delivery, as the ledger will have it
     path: str
     label: str  # for messages
+    name: str  # as the ledger has it
+    was_loaded: bool  # The table has had this very delivery before, so no limit refuses it.
 
 
 @dataclass(frozen=True)

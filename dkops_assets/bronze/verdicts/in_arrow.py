@@ -177,7 +177,12 @@ class _Judge:
         for record in self._yield_all_faulty():
             if self._erased.has(record.file, record.position):
                 continue
-            counted.rejected += self._is_rejected(record)
+            if record.file not in counted.by_file:
+                counted.by_file[record.file] = Tally(0)
+            is_rejected = self._is_rejected(record)
+            for tally in (counted, counted.by_file[record.file]):
+                tally.rejected += is_rejected
+                tally.invalid += 1
             for rule, value in record.faults:
                 _add_to_breach(by_rule.setdefault(rule, {}), record, value)
         first_records = []

@@ -28,6 +28,7 @@ from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.formats.columns.name_matches import list_undeclared_names
 from dkops_assets.formats.staged import (
     FAULTS,
+    FILE_INDEX,
     LINE,
     MEMBER_SHIFT,
     POSITION,
@@ -35,6 +36,7 @@ from dkops_assets.formats.staged import (
     UNREADABLE,
     absence_column,
 )
+from dkops_assets.graph.expectations import list_limits
 from dkops_assets.graph.sql.parser import find_columns, parse_expression
 from dkops_assets.graph.technical_columns import (
     INGESTED_DATE,
@@ -346,6 +348,7 @@ class _Judge:
         names = dict.fromkeys([*self._stored, SOURCE_FILE, INGESTED_DATE, LABEL, ERASED, BROKEN])
         needed = judged.selectExpr(
             *map(quote_name, names),
+            FILE_INDEX,
             f"{_KEPT} AND NOT {ERASED} AS {_KEPT}",
             f"CASE WHEN {BROKEN} IS NOT NULL THEN {place} END AS {_PLACE}",
             f"CASE WHEN {BROKEN} IS NOT NULL THEN {RECORD} END AS {RECORD}",
@@ -359,9 +362,16 @@ class _Judge:
         shown = row_context_sql(self._table, self._table.primary_key, judged, self._hidden)
         context = f"nullif(concat_ws(', ', {_PLACE}, {shown}), '')"
         is_rescued = f"{RESCUED} IS NOT NULL AND {BROKEN} IS NULL"
-        return count_verdicts(
-            judged, self._rules, LABEL, _KEPT, is_rescued, context, self._locate_in_source()
+        file_count = len(self._origin.files)
+        # Grouping by file costs a shuffle, which only the limits of `expect` are worth.
+        file_index = FILE_INDEX if file_count > 1 and list_limits(self._view.entity) else None
+        place = self._locate_in_source()
+        counted = count_verdicts(
+            judged, self._rules, LABEL, _KEPT, is_rescued, context, place, file_index
         )
+        if file_count == 1:
+            return replace(counted, by_file={0: counted})
+        return counted
 
     def _locate_in_source(self) -> RowPlace:
         """Return SQL for a record's order and, if messages may not quote it, for its place.

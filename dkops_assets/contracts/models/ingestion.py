@@ -210,6 +210,10 @@ class IngestionContract(Model):
         """The feed's codes for the operation that deletes all earlier rows."""
         return self.cdc.truncate if self.cdc else ()
 
+    def without_limits(self) -> "IngestionContract":
+        """Return a copy whose `expect` refuses no delivery, for a load that is only tried out."""
+        return self.model_copy(update={"expect": Expect(max_invalid_fraction=1)})
+
     def _apply_source(self, source: SilverSource) -> "IngestionContract":
         """Return a copy of this contract for one entry in `sources`.
 

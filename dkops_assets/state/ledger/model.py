@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.errors import StateError
 from dkops_assets.graph.technical_columns import FILE_ID
 from dkops_assets.state.ledger.readings import Readings
@@ -23,7 +24,7 @@ UNKNOWN_SIZE = -1
 
 # Why a delivery's rows are not in the table:
 #   held       A run began to load it.
-#   refused    A run found it invalid.
+#   refused    A run found it invalid, or outside a limit of `expect`.
 #   replaced   Other content took its place.
 #   retracted  Someone withdrew it, and its content must stay out.
 #   lifted     Its retraction was undone.
@@ -101,6 +102,19 @@ class SnapshotLoad(NamedTuple):
     whole: bool
 
 
+class ArrivalSize(NamedTuple):
+    """How many rows one delivery, or one whole snapshot, gave the table.
+
+    Attributes:
+        number: The delivery's number, or the snapshot's load.
+        day: The day that it is for, as ISO text. Empty if that is not known.
+    """
+
+    number: int
+    day: str
+    rows: int
+
+
 class Withdrawal(NamedTuple):
     """One removal of rows from the table, as Silver needs to know it.
 
@@ -157,7 +171,7 @@ class RowlessDeliveries:
 
 @dataclass
 class Ledger:
-    """All that one Bronze table remembers of its source. Its dictionaries are keyed by file name.
+    """All that one Bronze table remembers of its source. Its keys of text are file names.
 
     Attributes:
         kind: Tells the kinds of cursor apart in a stored state.
@@ -180,6 +194,11 @@ class Ledger:
         stream: The position in a source that Spark reads itself.
         rowless: The loaded deliveries that have no rows.
         readings: How the deliveries were read.
+        sizes: Those of recent deliveries or snapshots, oldest first, for `expect.usual_rows`.
+        shortfalls: By a delivery's number, the content that a limit of `expect` has refused. Here
+            and below, content is named by `identify_content`.
+        admitted: By a delivery's number, the content that the next load lets past those limits.
+        acceptances: By a delivery's number, all content that `dkops accept` has ever let in.
     """
 
     kind: Literal["ledger/2"] = "ledger/2"
@@ -202,6 +221,10 @@ class Ledger:
     stream: StreamPosition = field(default_factory=StreamPosition)
     rowless: RowlessDeliveries = field(default_factory=RowlessDeliveries)
     readings: Readings = field(default_factory=Readings)
+    sizes: list[ArrivalSize] = field(default_factory=list)
+    shortfalls: dict[int, str] = field(default_factory=dict)
+    admitted: dict[int, str] = field(default_factory=dict)
+    acceptances: dict[int, str] = field(default_factory=dict)
 
     def copy(self) -> "Ledger":
         """Return a copy that can be changed. The entries are immutable, so they are shared."""
@@ -213,12 +236,32 @@ class Ledger:
         return replace(self, **containers)
 
     def without_table(self) -> "Ledger":
-        """Return the ledger for a table that was deleted: empty, but retractions still hold."""
+        """Return the ledger for a table that was deleted: empty, but retractions still hold.
+
+        What was loaded or accepted is admitted, so that `expect` does not refuse it this time.
+        """
         ledger = Ledger(next_id=self.next_id, folder=self.folder, retractions=self.retractions)
         ledger.retracted_ids = dict(self.retracted_ids)
         for name, record in self.with_fate("retracted"):
             ledger.note(name, record._replace(load=0))
+        ledger.acceptances = dict(self.acceptances)
+        ledger.admitted = self.admitted | self.acceptances
+        if self.snapshots and self.files:
+            parts = self.files.values()
+            ledger.admitted[max(entry.id for entry in parts)] = identify_content(parts)
+        else:
+            ledger.admitted |= {entry.id: identify_content([entry]) for _, entry in self.loaded()}
         return ledger
+
+    def forget_settled_shortfalls(self) -> None:
+        """Keep `shortfalls` and `admitted` only for the deliveries that have yet to be loaded.
+
+        A load calls this when nothing is due any more. The same content is judged anew if it comes
+        again, so that accepting one empty file does not accept every later one.
+        """
+        unsettled = {record.id for _, record in self.with_fate("held", "refused")}
+        self.shortfalls = _keep_numbers(self.shortfalls, unsettled)
+        self.admitted = _keep_numbers(self.admitted, unsettled)
 
     def new_id(self) -> int:
         """Take the next number for a delivery, and return it."""
@@ -372,6 +415,15 @@ def select_delivery_rows(entries: Iterable[Entry]) -> str:
             "Delete them by hand."
         )
     return f"{FILE_ID} IN ({', '.join(map(str, ids))})"
+
+
+def identify_content(entries: Iterable[Entry]) -> str:
+    """Return a fingerprint of the content of one delivery, or of all the files of a snapshot."""
+    return fingerprint(sorted(entry.digest or "" for entry in entries))
+
+
+def _keep_numbers(by_number: dict[int, str], numbers: set[int]) -> dict[int, str]:
+    return {number: value for number, value in by_number.items() if number in numbers}
 
 
 def _set_or_remove(by_name: dict[str, Any], name: str, records: tuple[Any, ...]) -> None:

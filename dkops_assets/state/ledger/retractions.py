@@ -1,4 +1,4 @@
-"""Keeps a second copy of a ledger's retractions, under `{path.ops}`.
+"""Keeps a second copy of a ledger's retractions and acceptances, under `{path.ops}`.
 
 To *retract* a delivery is to take its rows out of Bronze for good. If the checkpoint folder is lost
 or restored, the table's rows still tell what was loaded, but not what must stay out. With this
@@ -6,7 +6,7 @@ copy, retracted content does not come back. Bronze writes it after a run, and re
 """
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter
 
@@ -25,6 +25,7 @@ class Retractions:
         folder: The folder that the file names start from, as in the ledger.
         records: Each delivery that was retracted, or whose retraction was undone, with its file.
         whole: The loads of the snapshots that lacked no file, and so may delete keys.
+        acceptances: The content that `dkops accept` has let in, as in the ledger.
     """
 
     format: int
@@ -32,6 +33,7 @@ class Retractions:
     folder: str | None
     records: list[tuple[str, Unloaded]]
     whole: list[int]
+    acceptances: dict[int, str] = field(default_factory=dict)
 
 
 def load_retractions(engine: Engine, table_id: str) -> Retractions | None:
@@ -62,10 +64,12 @@ def back_up_retractions(engine: Engine, table_id: str, ledger: Ledger) -> None:
         table_id: The Delta id of the ledger's table.
     """
     whole_loads = [snapshot.load for snapshot in ledger.snapshots if snapshot.whole]
-    if not ledger.retractions and not whole_loads:
+    if not ledger.retractions and not whole_loads and not ledger.acceptances:
         return
     records = ledger.with_fate("retracted", "lifted")
-    copy = Retractions(FORMAT, ledger.retractions, ledger.folder, records, whole_loads)
+    copy = Retractions(
+        FORMAT, ledger.retractions, ledger.folder, records, whole_loads, ledger.acceptances
+    )
     stored = load_retractions(engine, table_id)
     if stored and (stored.count > copy.count or stored == copy):
         return

@@ -1,0 +1,6 @@
+"""Judges each delivery by the limits in its contract's `expect`, before it is written.
+
+`arrivals` sums up the verdicts on a batch's records, for each delivery or snapshot. `limits`
+compares those figures with the contract, and `usual_sizes` knows what earlier deliveries had.
+No row is read here. `repairs/acceptance.py` lets a refused delivery in all the same.
+"""
