@@ -26,6 +26,7 @@ from dkops_assets.bronze.landing.skipped_files import MAX_LISTED_NAMES
 from dkops_assets.bronze.ledger.foreign_rows import refuse_foreign_rows
 from dkops_assets.bronze.ledger.numbering import DeliveryNumbering
 from dkops_assets.bronze.ledger.padded_rows import refuse_stale_padding
+from dkops_assets.bronze.ledger.stored_deliveries import count_rows_by_delivery
 from dkops_assets.bronze.refusals import (
     add_ways_out,
     find_files_at_fault,
@@ -33,7 +34,6 @@ from dkops_assets.bronze.refusals import (
     note_refused_reload,
     note_shortfall,
 )
-from dkops_assets.bronze.ledger.stored_deliveries import count_rows_by_delivery
 from dkops_assets.bronze.staging.files import StagedBatch, refuse_unreadable_files, stage_files
 from dkops_assets.bronze.staging.provenance import DeliveredFile, Provenance
 from dkops_assets.bronze.verdicts.renamed_columns import note_last_with_rows

@@ -43,7 +43,8 @@ def accept(engine: Engine, entity: Entity, numbers: Sequence[int]) -> Outcome:
 
     Returns:
         An outcome whose details have their `files`, and as `deliveries` the numbers that were not
-        accepted or loaded already. It has failed if one of them cannot be accepted.
+        accepted or loaded already. `cautions` says if a plain run will not load one. The outcome
+        has failed if one of them cannot be accepted.
 
     Raises:
         ContractError: The entity keeps no ledger of files.

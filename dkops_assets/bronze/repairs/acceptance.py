@@ -36,7 +36,8 @@ def plan_acceptance(view: TableView[Ledger], numbers: Sequence[int]) -> Plan[Led
 
     labels = []
     accepted = []
-    warnings = []
+    statements = []
+    cautions = []
     for number in sorted(set(numbers)):
         name, delivery = _find_delivery(view, whole_ledger, number)
         labels.append(listing.label(name))
@@ -45,12 +46,14 @@ def plan_acceptance(view: TableView[Ledger], numbers: Sequence[int]) -> Plan[Led
         ledger.admitted[number] = ledger.shortfalls[number]
         ledger.acceptances[number] = ledger.shortfalls[number]
         accepted.append(number)
-        warnings += _warn_unless_due(view, listing, whole_ledger, name, delivery)
+        statements.append(f"Delivery {number} ({listing.label(name)}) was accepted.")
+        cautions += _warn_unless_due(view, listing, whole_ledger, name, delivery)
     view = yield PlannedWrite(None, ledger)
-    yield Remarks(warnings=warnings, details={"files": labels, "deliveries": accepted})
-    if accepted:
-        number_list = ", ".join(map(str, accepted))
-        yield Remarks(details={"note": f"Accepted delivery {number_list}."})
+    # A run's warnings are what the control table keeps of it.
+    yield Remarks(
+        warnings=[*statements, *cautions],
+        details={"files": labels, "deliveries": accepted, "cautions": cautions},
+    )
     return view
 
 

@@ -261,7 +261,15 @@ class Ledger:
         """
         unsettled = {record.id for _, record in self.with_fate("held", "refused")}
         self.shortfalls = _keep_numbers(self.shortfalls, unsettled)
-        self.admitted = _keep_numbers(self.admitted, unsettled)
+        # A file that was renamed after its acceptance has been loaded under another number.
+        settled_contents = {
+            content for number, content in self.acceptances.items() if number not in unsettled
+        }
+        self.admitted = {
+            number: content
+            for number, content in _keep_numbers(self.admitted, unsettled).items()
+            if content not in settled_contents
+        }
 
     def new_id(self) -> int:
         """Take the next number for a delivery, and return it."""
