@@ -57,7 +57,7 @@ def load_files(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
     else:
         view = yield from _load_increments(view, ingest)
     ledger = copy_ledger(view)
-    if ledger.shortfalls or ledger.admitted:
+    if ledger.shortfalls or ledger.admitted or ledger.broken_limits:
         ledger.forget_settled_shortfalls()
         view = yield PlannedWrite(None, ledger)
     return (yield from note_rowless_deliveries(view, ingest, first_new_number))

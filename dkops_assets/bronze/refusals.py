@@ -51,6 +51,7 @@ def note_shortfall(ledger: Ledger, error: DataError, label: str, number: int) ->
     """Note what `dkops accept` would let in for a refused delivery, if `expect` refused it."""
     if isinstance(error, Shortfall):
         ledger.shortfalls[number] = error.contents[label]
+        ledger.broken_limits = {check.name: check.message for check in error.checks}
     elif number not in ledger.admitted:
         ledger.shortfalls.pop(number, None)
 

@@ -2,5 +2,5 @@
 
 `arrivals` sums up the verdicts on a batch's records, for each delivery or snapshot. `limits`
 compares those figures with the contract, and `usual_sizes` knows what earlier deliveries had.
-No row is read here. `repairs/acceptance.py` lets a refused delivery in all the same.
+`results` repeats the last verdict as checks. `repairs/acceptance.py` lets a refused delivery in.
 """

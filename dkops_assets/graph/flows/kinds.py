@@ -65,7 +65,7 @@ class Ingest(FlowKind):
         return self.is_read_by_spark(settings) and not self.contract.is_snapshot
 
     def report_mistakes(self, loader: Loader, entity: Entity, entities: dict[Key, Entity]) -> None:
-        """Report the mistakes in the load's filter, path columns, periods, trailer and positions."""
+        """Report the mistakes in the filter, path columns, periods, trailer and positions."""
         loader.report_all(entity.file, self._find_filter_mistakes(entity), entity.name)
         loader.report_all(entity.file, self._find_path_column_mistakes(entity), entity.name)
         period_mistakes = find_period_mistakes(entity, self.contract.expect, self.contract.source)

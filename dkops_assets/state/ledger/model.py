@@ -171,7 +171,7 @@ class RowlessDeliveries:
 
 @dataclass
 class Ledger:
-    """All that one Bronze table remembers of its source. Its keys of text are file names.
+    """All that a Bronze table remembers of its source. Most dictionaries are keyed by file name.
 
     Attributes:
         kind: Tells the kinds of cursor apart in a stored state.
@@ -197,6 +197,7 @@ class Ledger:
         sizes: Those of recent deliveries or snapshots, oldest first, for `expect.usual_rows`.
         shortfalls: By a delivery's number, the content that a limit of `expect` has refused. Here
             and below, content is named by `identify_content`.
+        broken_limits: By a check's name, its message in that refusal, until a load succeeds.
         admitted: By a delivery's number, the content that the next load lets past those limits.
         acceptances: By a delivery's number, all content that `dkops accept` has ever let in.
     """
@@ -223,6 +224,7 @@ class Ledger:
     readings: Readings = field(default_factory=Readings)
     sizes: list[ArrivalSize] = field(default_factory=list)
     shortfalls: dict[int, str] = field(default_factory=dict)
+    broken_limits: dict[str, str] = field(default_factory=dict)
     admitted: dict[int, str] = field(default_factory=dict)
     acceptances: dict[int, str] = field(default_factory=dict)
 
@@ -260,6 +262,7 @@ class Ledger:
         again, so that accepting one empty file does not accept every later one.
         """
         unsettled = {record.id for _, record in self.with_fate("held", "refused")}
+        self.broken_limits = {}
         self.shortfalls = _keep_numbers(self.shortfalls, unsettled)
         # A file that was renamed after its acceptance has been loaded under another number.
         settled_contents = {
