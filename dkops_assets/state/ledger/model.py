@@ -318,13 +318,16 @@ class Ledger:
 
         Args:
             landed: The digest of what Landing has under the name now. A refused reload was meant
-                to correct the entry, so it counts only while Landing still has its content.
+                to correct the entry, so it counts only while Landing still has its content, and
+                nobody has accepted it.
         """
         for record in self.unloaded.get(name, ()):
             if record.id <= entry.id or record.digest == entry.digest:
                 continue
             is_refused_reload = record.fate == "refused" and not record.date
-            if not is_refused_reload or record.digest == landed:
+            if not is_refused_reload:
+                return True
+            if record.digest == landed and record.id not in self.admitted:
                 return True
         return False
 
