@@ -33,7 +33,7 @@ from dkops_assets.tables.screening import check_key_after_write
 from dkops_assets.tables.write import Mode, Replace, Write
 from dkops_assets.validation.aggregates import find_aggregate_breaches
 from dkops_assets.validation.erased_rows import load_erased_rows
-from dkops_assets.validation.outcome import PRIMARY_KEY, SCHEMA, CheckResult, Remarking, Remarks
+from dkops_assets.validation.outcome import SCHEMA, CheckResult, Remarking, Remarks
 from dkops_assets.validation.rules import Tally, format_row_count
 from dkops_assets.validation.verdict import (
     build_check_results,
@@ -108,8 +108,8 @@ def plan_delivery(
     _refuse_on_errors(view, verdicts)
 
     tally = verdicts.counted
-    limit_results = _enforce_limits(view, contract, provenance, staged.members, tally)
-    yield remark_on_rows(tally, verdicts.results + limit_results)
+    _enforce_limits(view, contract, provenance, staged.members, tally)
+    yield remark_on_rows(tally, verdicts.results)
     # `flagged` counts the valid rows that have something in `_rescued_data`.
     if tally.flagged and not undeclared_warnings:
         flagged_rows = format_row_count(tally.flagged)
@@ -136,23 +136,16 @@ def judge_empty_delivery(
     Raises:
         DataError: If a check fails, and the contract says that this stops the load.
     """
+    remarks = _judge_no_rows(view, [file.entry for file in provenance.files])
+    _enforce_limits(view, contract, provenance, (), Tally(0))
+    return remarks
+
+
+def _judge_no_rows(view: TableView[Ledger], entries: Sequence[Entry]) -> Remarks:
+    """Make the aggregate checks on deliveries without records. Raise DataError if one refuses."""
     table = view.entity.table
-    tally = Tally(0)
-    if table.aggregates:
-        results = _judge_no_rows(view, [file.entry for file in provenance.files])
-    else:
-        results = build_check_results(table, tally)
-        if table.primary_key:
-            results.append(CheckResult(PRIMARY_KEY, True))
-    limit_results = _enforce_limits(view, contract, provenance, (), tally)
-    if not table.aggregates and not contract.expect.delivery_keys:
+    if not table.aggregates:
         return Remarks()
-    return remark_on_rows(tally, results + limit_results)
-
-
-def _judge_no_rows(view: TableView[Ledger], entries: Sequence[Entry]) -> list[CheckResult]:
-    """Return the checks' results for deliveries without records, or raise DataError."""
-    table = view.entity.table
     # `layout.shaped` has the table's columns whose types are fully known.
     column_types = {column.name: column.type for column in view.layout.shaped}
     no_rows = empty_frame(view.engine.spark, column_types)
@@ -168,7 +161,7 @@ def _judge_no_rows(view: TableView[Ledger], entries: Sequence[Entry]) -> list[Ch
         view.entity, no_rows, Replace(), None, ()
     )
     enforce_checks(view.entity.name, tally, results, _advise_on_failed_check(view))
-    return results
+    return remark_on_rows(tally, results)
 
 
 def needs_spark(view: TableView[Ledger], contract: IngestionContract) -> bool:
@@ -264,11 +257,11 @@ def _enforce_limits(
     provenance: Provenance,
     members: Sequence[Member],
     tally: Tally,
-) -> list[CheckResult]:
-    """Return the results of the limits of `expect`, or raise Shortfall if a delivery breaks one."""
+) -> None:
+    """Raise Shortfall, with its figures, if a delivery breaks a limit of `expect`."""
     judgement = judge_limits(view, contract, provenance, members, tally.by_file)
     if not judgement.shortfalls:
-        return judgement.results
+        return
     lines = [f"{view.entity.name}: nothing was written. A delivery is not as expected."]
     for result in judgement.results:
         lines += result.message.splitlines()

@@ -1,6 +1,7 @@
-"""Gives the results of the limits in `expect` where no delivery is being judged.
+"""Gives the results of the limits in `expect` from a table's state.
 
-The runner needs them for a run that finds nothing new, and when Dagster makes the checks alone.
+The runner adds them to each run that succeeds, and reports them when Dagster makes the checks
+alone. A run that a limit refuses has its results in its error.
 """
 
 from dkops_assets.graph.expectations import list_limits
