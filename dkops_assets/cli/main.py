@@ -26,6 +26,7 @@ _MODULE_OF_COMMAND = {
     "new": "authoring",
     "odcs": "authoring",
     "files": "repairs",
+    "accept": "repairs",
     "retract": "repairs",
     "erase": "repairs",
     "maintain": "upkeep",

@@ -1,7 +1,7 @@
-"""The commands that take data out of the lake, and help to choose it: `files`, `retract`, `erase`.
+"""The commands that mend what a lake has loaded: `files`, `accept`, `retract` and `erase`.
 
-A delivery is one arrival of a file's content. Retracting one removes its rows from Bronze. Erasing
-removes one person's rows from every table.
+A delivery is one arrival of a file's content. Accepting one lets it past the limits of `expect`.
+Retracting one removes its rows from Bronze. Erasing removes one person's rows from every table.
 """
 
 import sys
@@ -44,8 +44,52 @@ def files_command(invocation: Invocation, name: str) -> None:
     for delivery in deliveries:
         # As text, the number gets no thousands mark, and so can be copied into a command.
         number = str(delivery.delivery or "")
-        table_rows.append((number, delivery.file, delivery.date, delivery.state, delivery.rows))
-    invocation.print_table(("delivery", "file", "date", "state", "rows"), table_rows)
+        state = f"{delivery.state} (accepted)" if delivery.accepted else delivery.state
+        counts = (delivery.rows, delivery.quarantined)
+        table_rows.append((number, delivery.file, delivery.date, state, *counts))
+    invocation.print_table(("delivery", "file", "date", "state", "rows", "quarantined"), table_rows)
+
+
+@command("accept")
+@_entity_argument
+@click.option(
+    "--delivery",
+    "numbers",
+    type=click.IntRange(1),
+    multiple=True,
+    required=True,
+    metavar="N",
+    help="A refused delivery that `dkops files` lists. Can be repeated.",
+)
+def accept_command(invocation: Invocation, name: str, numbers: tuple[int, ...]) -> None:
+    """Let the next run load deliveries that a limit in `expect` has refused."""
+    from dkops_assets.operations.deliveries import accept
+    from dkops_assets.validation.verdict import format_list
+
+    project, entity = _load_for_repair(invocation, name)
+    with closing(Engine(project, verbose=invocation.verbose)) as engine:
+        outcome = accept(engine, entity, numbers)
+    if outcome.error:
+        raise DkopsError(outcome.error)
+
+    details = outcome.details
+    invocation.print_json(
+        {
+            **entity.key._asdict(),
+            "files": details["files"],
+            "deliveries": details["deliveries"],
+            "warnings": details["cautions"],
+        }
+    )
+    files = format_list(details["files"], _MOST_NAMES_SHOWN)
+    if not details["deliveries"]:
+        invocation.print_text(f"{files}: already accepted or loaded. Nothing was changed.")
+    elif details["cautions"]:
+        invocation.print_text(f"Accepted {files}.")
+    else:
+        invocation.print_text(f"Accepted {files}, which the next `dkops run` loads.")
+    for caution in details["cautions"]:
+        invocation.print_note(f"Warning: {caution}")
 
 
 @command("retract")

@@ -13,6 +13,7 @@ import dagster as dg
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.contracts.models.base import parse_duration
 from dkops_assets.governance.report import Report
+from dkops_assets.graph.expectations import list_expectations
 from dkops_assets.graph.exports import resolve_export_path
 from dkops_assets.graph.flows.recipe import build_recipe
 from dkops_assets.graph.model import Consumer, Entity, Graph, Key
@@ -151,6 +152,8 @@ def _describe_checks(project: Project, entity: Entity) -> dict[str, str]:
         up_to_date_name(entity): "The table is what a rebuild under today's contracts would give.",
         FRESHNESS: f"The data changed in the last {table.freshness}.",
     }
+    for expectation in list_expectations(entity):
+        descriptions[expectation.check] = expectation.description
     for check in table.checks:
         description = f"{check.description} On failure: {check.on_failure}."
         descriptions[check.name] = project.settings.redact(description)
