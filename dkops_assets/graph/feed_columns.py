@@ -5,11 +5,13 @@ is a line, which becomes a row of the table. With `keep_previous`, an event may 
 column out, and the gap is filled from the key's earlier events.
 """
 
+from collections.abc import Collection
+
 from dkops_assets.contracts.models.checks import Check
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.models.table import TableKeys
 from dkops_assets.graph.sql.parser import find_column_names, has_window
-from dkops_assets.graph.technical_columns import IS_DELETED, technical_columns
+from dkops_assets.graph.technical_columns import IS_CURRENT, IS_DELETED, VALID_TO, technical_columns
 
 
 def find_strategy_columns(table: TableKeys, contract: IngestionContract) -> set[str]:
@@ -23,15 +25,25 @@ def find_strategy_columns(table: TableKeys, contract: IngestionContract) -> set[
     return names
 
 
-def build_live_rows_condition(table: TableKeys, contract: IngestionContract | None) -> str:
-    """Return a SQL condition that is true for the rows which are not marked as deleted.
+def build_live_rows_condition(
+    table: TableKeys, contract: IngestionContract | None, columns_read: Collection[str] = ()
+) -> str:
+    """Return SQL by which a check passes over rows that are marked as deleted, and closed versions.
 
-    It is `NOT is_deleted` if the strategy fills that column, and otherwise `true`. Callers use it
-    to make a table's checks pass over deleted rows.
+    Args:
+        columns_read: The check's columns, in lower case. A check that reads what marks a deleted
+            row or a closed version is about such rows too.
     """
-    if contract and contract.traits.marks_deletes and table.column(IS_DELETED):
-        return f"NOT {IS_DELETED}"
-    return "true"
+    if not contract:
+        return "true"
+    conditions = []
+    marks_deletes = contract.traits.marks_deletes and table.column(IS_DELETED)
+    if marks_deletes and IS_DELETED not in columns_read:
+        conditions.append(f"NOT {IS_DELETED}")
+    is_about_versions = IS_CURRENT in columns_read or VALID_TO in columns_read
+    if contract.traits.keeps_versions and not is_about_versions:
+        conditions.append(IS_CURRENT)
+    return " AND ".join(conditions) or "true"
 
 
 def find_line_columns(table: TableKeys, contract: IngestionContract) -> set[str]:

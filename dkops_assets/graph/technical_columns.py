@@ -62,11 +62,12 @@ QUARANTINE_COLUMNS = {
     LOAD: LONG,
     FILE_ID: LONG,
 }
-# Only the quarantines that need them have the next three columns.
+# Only the quarantines that need them have the next four columns.
 SOURCE_NUMBER = "_source_number"  # the position of the record's source in `sources`
 # A hash of the key of an event that may yet become valid, or of a Gold row's slice.
 KEY_HASH = "_key_hash"
 ORPHAN_HASH = "_orphan_hash"  # a hash of that key together with the parents that it lacks
+SUPERSEDED = "_superseded"  # 1 for an orphan whose key has a newer, valid event
 
 
 def technical_columns(table: TableKeys, contract: IngestionContract | None) -> dict[str, Type]:

@@ -34,6 +34,7 @@ from dkops_assets.runner.table_writer import (
     plan_frame,
     plan_stream,
     require_writable,
+    write_and_check,
 )
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.tables.reader import TableReader
@@ -205,7 +206,9 @@ class DeltaIOManager(dg.ConfigurableIOManager):
             outcome = fail_run(run, error)
         else:
             with interruptible():
-                outcome = execute_run(run, lambda: run.follow(planner), needs_record=False)
+                outcome = execute_run(
+                    run, lambda: write_and_check(run, planner), needs_record=False
+                )
         for warning in outcome.warnings:
             context.log.warning(warning)
         if outcome.error:

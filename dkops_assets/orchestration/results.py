@@ -93,16 +93,21 @@ def build_advice_metadata(
 
 def _choose_advice(project: Project, entity: Entity, check: CheckResult, error: str | None) -> str:
     """Return what to do about rows that failed a check, and were refused, quarantined or kept."""
-    advice = ""
     if error and check.severity == "error":
         # The error's first line and its indented lines repeat the reason. The rest is advice.
         lines = [line for line in error.splitlines()[1:] if not line.startswith("  ")]
-        advice = "\n".join(lines)
-    # A check's message has these words if the rows that broke it were set aside.
-    elif ", quarantined" in check.message:
-        command = quarantine_command(project, entity)
-        advice = f"{command} shows the rows. Deliver them again, mended."
-    return advice or "The rows are in the table. Mend them at their source, or change the contract."
+        if lines:
+            return "\n".join(lines)
+    command = quarantine_command(project, entity)
+    advice_by_fate = {
+        "stored": "The rows are in the table. Mend them at their source, or change the contract.",
+        "quarantined": f"{command} shows the rows. Deliver them again, mended.",
+        "waiting": (
+            f"{command} shows the rows. Deliver their parents, "
+            "and the next run moves the rows into the table."
+        ),
+    }
+    return "\n".join(advice_by_fate[fate] for fate in check.fates or ["stored"])
 
 
 def build_check_result(

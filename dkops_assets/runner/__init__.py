@@ -7,7 +7,7 @@ Start with `materialize.py`, which brings a flow's table up to date, and uses mo
 - `flow_run.py` extends that for a table which a flow fills, and alone saves its state.
 - `planners.py` finds the flow's planner, and `rebuild.py` tells whether the run is a rebuild.
 - `repair.py` mends damaged tables, and `erased_rows.py` deletes the rows of erased subjects.
-- `checks.py` makes the checks on the stored table.
+- `checks.py` makes the checks on the stored table. `breaches/` keeps those of Silver and Gold up.
 
 Two other kinds of run pass the same gate: `table_writer.py` writes the frames of hand-written
 code, and `export_run.py` writes a consumer's files.

@@ -20,14 +20,15 @@ from dkops_assets.contracts.models.checks import Check
 from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
-from dkops_assets.graph.feed_columns import build_live_rows_condition
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.technical_columns import FILE_ID, LOAD, VALID_FROM
+from dkops_assets.runner.breaches.finder import BreachFinder, Search
+from dkops_assets.runner.breaches.live_rows import find_row_breaches
+from dkops_assets.runner.breaches.results import describe_table, list_warning_checks
 from dkops_assets.runner.flow_run import load_read_only_view
 from dkops_assets.runner.planners import planner_of
 from dkops_assets.state.store import State, load_state
 from dkops_assets.state.view import TableView
-from dkops_assets.tables.inputs import read_parent_tables
 from dkops_assets.tables.schema.layout import build_layout
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.validation.aggregates import find_aggregate_breaches
@@ -40,15 +41,7 @@ from dkops_assets.validation.outcome import (
     UP_TO_DATE,
     CheckResult,
 )
-from dkops_assets.validation.references import find_reference_breaches
-from dkops_assets.validation.rules import (
-    Breach,
-    Rule,
-    Tally,
-    build_check_rules,
-    count_verdicts,
-    judge_by_rules,
-)
+from dkops_assets.validation.rules import Breach, Rule, Tally
 from dkops_assets.validation.verdict import build_check_results, check_unique_keys
 
 _NOT_WRITTEN = "The table has not been written yet."
@@ -138,13 +131,21 @@ def check_stored(
                 if staleness:
                     results.append(staleness)
             if set(names) - _names_of_rowless_checks(entity):
-                results += check_columns_and_rows(engine, entity, table)
+                results += _check_whole_table(engine, entity, table)
     except (DkopsError, OSError) as error:
         made = {result.name for result in results}
         unmade = [name for name in names if name not in made]
         results += [CheckResult(name, False, "error", str(error)) for name in unmade]
     wanted = [result for result in results if result.name in names]
     return [replace(result, message=engine.settings.redact(result.message)) for result in wanted]
+
+
+def _check_whole_table(engine: Engine, entity: Entity, table: Snapshot | None) -> list[CheckResult]:
+    """Make the checks on columns and rows, from all the rows and without the table's lock."""
+    results = check_columns_and_rows(engine, entity, table)
+    if entity.tier == "bronze" or not table:
+        return results
+    return describe_table(entity, table, results, holds_lock=False)
 
 
 def _names_of_rowless_checks(entity: Entity) -> set[str]:
@@ -231,6 +232,8 @@ def check_columns_and_rows(
 ) -> list[CheckResult]:
     """Make the checks that look at a table's columns and rows: schema, declared checks and key.
 
+    In Silver and Gold, the checks on rows that only warn pass here. `describe_table` makes them.
+
     Args:
         stored: The entity's table. If there is none, each of those checks gives a warning.
     """
@@ -240,7 +243,7 @@ def check_columns_and_rows(
         return [CheckResult(name, False, "warning", _NOT_WRITTEN) for name in names]
     problems, null_rules = _compare_columns(engine, entity, stored)
     hidden = engine.privacy.hidden(entity)
-    counts = _count_breaches(engine, entity, stored, null_rules, hidden)
+    counts = _count_breaches(engine, entity, stored, null_rules)
     results = build_check_results(entity.table, counts)
     if problems:  # The first result is that of the schema check.
         message = "\n".join([*problems, results[0].message]).strip()
@@ -279,35 +282,16 @@ def _compare_columns(
 
 
 def _count_breaches(
-    engine: Engine, entity: Entity, stored: Snapshot, null_rules: list[Rule], hidden: Container[str]
+    engine: Engine, entity: Entity, stored: Snapshot, null_rules: list[Rule]
 ) -> Tally:
-    """Count the stored rows that break `null_rules`, or one of the contract's declared checks.
-
-    Args:
-        hidden: The columns, in lower case, whose values must not appear in a message.
-    """
+    """Count the stored rows that break `null_rules`, or one of the contract's declared checks."""
     table = entity.table
-    contract = entity.ingestion
-    # A SQL condition, by which the declared checks pass over deleted rows and closed versions.
-    is_live = build_live_rows_condition(table, contract)
-    row_keys = table.primary_key
-    if not row_keys and contract and contract.strategy:
-        row_keys = contract.merge_keys
-    rules = list(null_rules)
-    for rule in build_check_rules(table, row_keys, hidden, is_live):
-        if rule.action == "quarantine":  # A row that is stored can no longer be set aside.
-            rules.append(replace(rule, action="warn"))
-        else:
-            rules.append(rule)
-
-    counts = Tally(0)
-    if rules and stored.row_count > 0:
-        counts = count_verdicts(judge_by_rules(stored.frame(), rules), rules)
-    if table.references and stored.row_count:
-        parents = read_parent_tables(engine, entity)
-        counts.breaches += find_reference_breaches(
-            table.references, stored.frame(), parents, hidden, is_live
-        )
+    checks = list(table.checks)
+    if entity.tier != "bronze":
+        checks = [check for check in checks if check not in list_warning_checks(entity)]
+    finder = BreachFinder(engine)
+    counts = Tally(0, breaches=finder.find(stored, Search(null_rules)))
+    counts.breaches += find_row_breaches(entity, stored, checks, finder)
     if table.aggregates:
         counts.breaches += _find_aggregate_breaches(entity, stored)
     return counts

@@ -108,13 +108,18 @@ class FlowRun(TableRun):
         if not self._outdated:
             super().ensure_table()
 
-    def remember_checks(self, checked: str, results: list[CheckResult]) -> None:
+    def remember_checks(
+        self, checked: str, results: list[CheckResult], checked_data: str = ""
+    ) -> None:
         """Keep the results of the checks in the state, for an idle run to repeat.
 
         Args:
             checked: A fingerprint of the checks' definitions.
+            checked_data: A fingerprint of the rows that the results describe.
         """
-        self.state = replace(self.state, checked=checked, checks=tuple(results))
+        self.state = replace(
+            self.state, checked=checked, checked_data=checked_data, checks=tuple(results)
+        )
 
     def remember_erasure(self, erased: str) -> None:
         """Note in the state that the table holds no rows of erased subjects.

@@ -1,9 +1,18 @@
 """Brings one entity's table up to date. This is the body of each asset that has a flow."""
 
 from dataclasses import replace
+from zoneinfo import ZoneInfo
 
 from dkops_assets.engine.session import Engine
+from dkops_assets.errors import DkopsError
+from dkops_assets.graph.flows.repeatability import is_repeatable_expression
 from dkops_assets.graph.model import Entity
+from dkops_assets.runner.breaches.results import (
+    assume_enforced,
+    describe_refusal,
+    describe_table,
+    fingerprint_checked_data,
+)
 from dkops_assets.runner.checks import (
     check_columns_and_rows,
     check_freshness,
@@ -32,21 +41,26 @@ def materialize(engine: Engine, entity: Entity, options: RunOptions) -> Outcome:
         The run's counts, warnings and checks. A failure that a user can mend is in it, not raised.
     """
     run = FlowRun(engine, entity, options)
-    standing_checks: list[CheckResult] = []
+    run.standing_checks.append(check_governance(engine, entity, findings_of(engine, entity)))
 
     def work() -> None:
+        is_first_write = run.state.cursor is None and run.state.edited < 0
         try:
             keep_erased_out(run)
             run.follow(planner_of(entity).plan)
             run.ensure_table()  # A flow that has no input yet still leaves an empty table.
+        except DkopsError as error:
+            if error.checks and not entity.kind.ingest:
+                error.checks = describe_refusal(entity, error.checks, _find_current_results(run))
+            raise
         finally:
-            standing_checks.extend(_make_standing_checks(run))
-        _complete_checks(run)
+            run.standing_checks += _make_standing_checks(run)
+        if entity.kind.ingest:
+            _complete_checks(run)
+        else:
+            _describe_table(run, is_first_write)
 
-    outcome = execute_run(run, work)
-    outcome.checks += standing_checks
-    outcome.checks.append(check_governance(engine, entity, findings_of(engine, entity)))
-    return outcome
+    return execute_run(run, work)
 
 
 def _make_standing_checks(run: FlowRun) -> list[CheckResult]:
@@ -65,7 +79,7 @@ def _make_standing_checks(run: FlowRun) -> list[CheckResult]:
 
 
 def _complete_checks(run: FlowRun) -> None:
-    """Give the outcome the results of the contract's checks, and keep them in the table's state.
+    """Give the outcome the results of a Bronze table's checks, and keep them in its state.
 
     A run that judged rows has its results already. One that found nothing new repeats the last
     results, unless the checks themselves have changed. Then they are made on the stored table.
@@ -78,3 +92,65 @@ def _complete_checks(run: FlowRun) -> None:
     if not outcome.checks:
         outcome.checks = check_columns_and_rows(run.engine, run.entity, run.table)
     run.remember_checks(fingerprint, outcome.checks)
+
+
+def _describe_table(run: FlowRun, is_first_write: bool) -> None:
+    """Give the outcome the results that describe a Silver or Gold table, and keep them.
+
+    Args:
+        is_first_write: The table has no rows but those that this run has written.
+    """
+    entity = run.entity
+    outcome = run.outcome
+    written = outcome.checks
+    checked = _fingerprint_conditions(run)
+    checked_data = fingerprint_checked_data(run.engine, entity, run.table)
+    if not written and (run.state.checked, run.state.checked_data) == (checked, checked_data):
+        outcome.checks = [replace(check, is_earlier=True) for check in run.state.checks]
+        return
+
+    were_rows_valid = run.state.checked == checked and not _has_invalid_rows(run)
+    if written and (were_rows_valid or is_first_write):
+        outcome.checks = assume_enforced(entity, written)
+    elif were_rows_valid and not entity.table.aggregates:
+        outcome.checks = assume_enforced(entity, run.state.checks)
+    else:
+        outcome.checks = check_columns_and_rows(run.engine, entity, run.table)
+    if run.table:
+        outcome.checks = describe_table(entity, run.table, outcome.checks, written)
+    run.remember_checks(checked, outcome.checks, checked_data)
+
+
+def _fingerprint_conditions(run: FlowRun) -> str:
+    """Return a fingerprint that changes when rows which were validated may no longer be valid.
+
+    That is when the checks change, when rows are changed by hand, and each day if a check reads the
+    clock.
+    """
+    conditions = checks_fingerprint(run.engine, run.entity)
+    if run.state.edited >= 0:
+        conditions += f", edited at {run.state.edited}"
+    declared = [check.condition for check in run.entity.table.checks if not check.references]
+    if not all(is_repeatable_expression(sql) for sql in declared):
+        timezone = ZoneInfo(run.engine.settings.project.timezone)
+        conditions += f", on {run.started_at.astimezone(timezone).date()}"
+    return conditions
+
+
+def _has_invalid_rows(run: FlowRun) -> bool:
+    """Tell whether the kept results found something in the table that no write would let in."""
+    warnings = {check.name for check in run.entity.table.checks if check.on_failure == "warn"}
+    for result in run.state.checks:
+        is_only_in_quarantine = result.severity == "warning" and "stored" not in result.fates
+        if not (result.passed or result.name in warnings or is_only_in_quarantine):
+            return True
+    return False
+
+
+def _find_current_results(run: FlowRun) -> tuple[CheckResult, ...]:
+    """Return the kept results of a Silver or Gold table if they still describe it, or none."""
+    if run.state.checked != _fingerprint_conditions(run):
+        return ()
+    if run.state.checked_data != fingerprint_checked_data(run.engine, run.entity, run.table):
+        return ()
+    return run.state.checks

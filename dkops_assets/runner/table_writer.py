@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 from dkops_assets.engine.session import Engine
 from dkops_assets.engine.sql import parenthesize
-from dkops_assets.errors import ContractError, SchemaError, StateError, did_you_mean
+from dkops_assets.errors import ContractError, DkopsError, SchemaError, StateError, did_you_mean
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.project import Project
 from dkops_assets.graph.sql.parser import BadSql, parse_expression
 from dkops_assets.graph.technical_columns import BATCH
+from dkops_assets.runner.breaches.results import assume_enforced, describe_refusal, describe_table
 from dkops_assets.runner.gate import execute_run, findings_of
 from dkops_assets.runner.table_run import PlanFunction, TableRun
 from dkops_assets.state.run_options import RunOptions
@@ -129,10 +130,38 @@ class TableWriter:
         for finding in findings_of(self._engine, self._entity):
             if finding.severity != "error":  # The gate raises the errors.
                 run.outcome.warn(f"{finding} [{finding.rule}]")
-        outcome = execute_run(run, lambda: run.follow(planner), needs_record=False)
+        outcome = execute_run(run, lambda: write_and_check(run, planner), needs_record=False)
         if run.failure:
             raise run.failure
         return outcome
+
+
+def write_and_check(run: TableRun, planner: PlanFunction) -> None:
+    """Perform a planner's writes. In Silver and Gold, make their checks describe the whole table.
+
+    Args:
+        run: An open run of hand-written code. In a dry run, the checks tell of the offered rows.
+    """
+    entity = run.entity
+    if entity.tier == "bronze" or run.dry_run:
+        run.follow(planner)
+        return
+    try:
+        run.follow(planner)
+    except DkopsError as error:
+        error.checks = describe_refusal(entity, error.checks)
+        raise
+    written = run.outcome.checks
+    if not written or not run.table:
+        return
+    try:
+        with run.engine.errors_of(entity):
+            enforced = assume_enforced(entity, written)
+            run.outcome.checks = describe_table(entity, run.table, enforced, written)
+    except (DkopsError, OSError) as error:
+        # An error would make the caller repeat the write, and an append would then double its rows.
+        run.outcome.checks = describe_refusal(entity, written)
+        run.outcome.warn(f"The write has landed, but the table could not be checked: {error}")
 
 
 def require_writable(project: Project, entity: Entity) -> None:

@@ -39,7 +39,12 @@ from dkops_assets.silver.deletes.delete_markers import (
 )
 from dkops_assets.silver.events.event_stream import EventStream
 from dkops_assets.silver.events.exploded_lines import unpack_lines
-from dkops_assets.silver.events.orphans import ORPHAN, MissingParents, build_orphan_rules
+from dkops_assets.silver.events.orphans import (
+    ORPHAN,
+    MissingParents,
+    build_orphan_rules,
+    mark_superseded,
+)
 from dkops_assets.silver.events.selection import ORIGIN, RECORD
 from dkops_assets.silver.events.source_events import parents_column
 from dkops_assets.silver.partial_updates.gaps import EVENT_ID, fill_gaps, summarize_partial_updates
@@ -110,7 +115,7 @@ class Derivation:
         self._strategy = _STRATEGIES[str(contract.strategy)]
         self._materialize = view.staging.keep
         self.scope_columns = (SLICE,) if contract.traits.replaces_partitions else self._shape.keys
-        self.orphan_rules = build_orphan_rules(stream.references, stream.hidden)
+        self.orphan_rules = build_orphan_rules(stream.references, stream.hidden, self._shape.keys)
         self.rules = [*self.orphan_rules, *stream.filled_rules.rules]
 
     @property
@@ -232,8 +237,11 @@ class Derivation:
         missing = MissingParents(stream.references, events, parent_keys, self._materialize)
         if missing.has_orphans:
             orphans = self._reject_orphans(events, missing)
-            rejected.append(orphans)
             events = missing.drop_orphans(events)
+            if self._does_newest_event_win:
+                rejected.append(mark_superseded(self._shape, orphans, events))
+            else:
+                rejected.append(orphans)
 
         if self._contract.snapshot_col:
             cuts, byproducts.warnings = find_snapshot_cuts(
@@ -251,8 +259,13 @@ class Derivation:
                 events = events.join(invalid, EVENT_ID, "left_anti")
 
         if rejected:
-            byproducts.rejected = self._materialize(union_of(rejected))
+            byproducts.rejected = self._materialize(union_of(rejected, fills_missing=True))
         return self._apply_strategy(self._apply_truncates(events, truncates)), byproducts
+
+    @property
+    def _does_newest_event_win(self) -> bool:
+        """Whether a key's live row comes from its newest event."""
+        return self._contract.strategy in ("full_merge", "cdc_merge", "scd2")
 
     def _apply_truncates(self, events: DataFrame, truncates: DataFrame | None) -> DataFrame:
         """Return the events with the deletes that the truncates imply. None means no truncates."""

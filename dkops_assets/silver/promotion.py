@@ -26,7 +26,7 @@ from dkops_assets.silver.deletes.delete_missing import Survivors, find_survivors
 from dkops_assets.silver.deletes.held_keys import HeldKeyFinder, HeldKeys
 from dkops_assets.silver.derivation import Byproducts, Derivation
 from dkops_assets.silver.events.event_stream import EventStream
-from dkops_assets.silver.events.suspended_events import SuspendedEvents, report_waiting_orphans
+from dkops_assets.silver.events.suspended_events import SuspendedEvents
 from dkops_assets.silver.events.verdicts import (
     Arrivals,
     count_rejected_in_context,
@@ -143,7 +143,6 @@ class Promotion:
         newly_suspended = self._count_suspended(byproducts, counted.total)
         remainder = suspended.find_remainder(touched)
         counted += newly_suspended
-        counted.breaches += report_waiting_orphans(remainder, derivation.orphan_rules)
 
         # Check the table as it will be.
         overwrites = self._must_overwrite(cursor, rows)

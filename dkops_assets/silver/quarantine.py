@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 
 from dkops_assets.engine.frames import union_of
 from dkops_assets.engine.sql import all_of, any_of, hash_of
-from dkops_assets.graph.technical_columns import KEY_HASH, ORPHAN_HASH, SOURCE_NUMBER
+from dkops_assets.graph.technical_columns import KEY_HASH, ORPHAN_HASH, SOURCE_NUMBER, SUPERSEDED
 from dkops_assets.silver.derivation import Derivation
 from dkops_assets.silver.events.orphans import ORPHAN
 from dkops_assets.silver.events.selection import INCLUDED, ORIGIN, RECORD
@@ -54,6 +54,8 @@ def build_rejected_rows(
             frames.append(select_quarantine_rows(events, arrived.source.reader.rules, columns))
     if newly_suspended is not None:
         hashes = {KEY_HASH: hash_of(derivation.scope_columns), ORPHAN_HASH: ORPHAN}
+        if SUPERSEDED in newly_suspended.columns:
+            hashes[SUPERSEDED] = SUPERSEDED
         frames.append(select_quarantine_rows(newly_suspended, derivation.rules, columns | hashes))
     # To remove some suspended rows, a run deletes them all, so those that stay are added again.
     if remainder.needs_rewrite and remainder.rows is not None:

@@ -1,7 +1,8 @@
 """Runs the checks that only a promotion's derived rows can answer, before they are written.
 
-Those are the primary key, checks on the whole table, `references` that quarantine nothing, and row
-checks that read what the strategy adds, such as `_valid_to`. The other checks judge events.
+Those are the primary key, checks on the whole table, `references` that stop the write, and row
+checks that read what the strategy adds, such as `_valid_to`. The other checks judge events. What
+only warns is counted after the write, by `runner/breaches/`.
 """
 
 from __future__ import annotations
@@ -75,8 +76,9 @@ class TableChecks:
             all_rows = self.target.predict_table(replacement)
             # Rows that are marked as deleted, and closed versions, need no parent.
             is_live = build_live_rows_condition(table, self.contract)
+            keys = table.primary_key or self.stream.shape.keys
             breaches += find_reference_breaches(
-                self._references, all_rows, self.parents, hidden, is_live
+                self._references, all_rows, self.parents, hidden, keys, is_live
             )
             breaches += find_aggregate_breaches(table, all_rows)
             key_results = self.target.check_primary_key(all_rows, hidden)
@@ -94,10 +96,8 @@ class TableChecks:
 
     @property
     def _references(self) -> list[Check]:
-        """The `references` checks that judge the whole table here, and not single events."""
-        return [
-            check for check in self.entity.table.references if check not in self.stream.references
-        ]
+        """The `references` checks that an orphan anywhere in the table makes stop the write."""
+        return [check for check in self.entity.table.references if check.on_failure == "fail"]
 
     def _find_row_breaches(self, rows: DataFrame) -> list[Breach]:
         """Judge the derived rows by the row checks that could not judge the events."""

@@ -79,6 +79,7 @@ class State:
         erased: A fingerprint of the list of erased subjects, and of the columns that identify
             them, as of when their rows were last deleted.
         checked: A fingerprint of the checks that `checks` are the results of.
+        checked_data: In Silver and Gold, a fingerprint of the rows that `checks` describe.
         checks: The last results, which a run with nothing new repeats.
     """
 
@@ -102,6 +103,7 @@ class State:
     cleanup: str | None = None
     erased: str = ""
     checked: str = ""
+    checked_data: str = ""
     checks: tuple[CheckResult, ...] = ()
 
 

@@ -208,7 +208,9 @@ class _Screening:
             return judged, rules
         # For each check, a column that is true where the row's parent is missing.
         flags = [(check, f"__missing{number}") for number, check in enumerate(checks)]
-        orphan_rules = [build_orphan_rule(check, flag, self._hidden) for check, flag in flags]
+        orphan_rules = [
+            build_orphan_rule(check, flag, self._hidden, self._row_keys) for check, flag in flags
+        ]
         all_rules = [*rules, *orphan_rules]
 
         def judge_against(parent_keys: Mapping[str, DataFrame]) -> tuple[DataFrame, DataFrame]:
@@ -231,19 +233,24 @@ class _Screening:
     ) -> list[Breach]:
         """Make the aggregate checks, and the `references` checks that only warn or fail.
 
-        They are made on the whole table as the write would leave it. The result describes each
-        violation that was found. `parents` has the rows that each `references` check refers to, by
-        the check's name.
+        They are made on the whole table as the write would leave it, except for a reference that
+        only warns. That judges the written rows, and the runner adds the others afterwards.
+
+        Args:
+            parents: The rows that each `references` check refers to, by the check's name.
         """
         table = self._entity.table
         references = [check for check in table.references if check.on_failure != "quarantine"]
         if not references and not table.aggregates:
             return []
         table_afterwards = self._add_staying_rows(valid_rows)
-        return [
-            *find_reference_breaches(references, table_afterwards, parents, self._hidden),
-            *find_aggregate_breaches(table, table_afterwards),
-        ]
+        breaches = []
+        for check in references:
+            rows = valid_rows if check.on_failure == "warn" else table_afterwards
+            # A check that has no entry in `parents` refers to the table itself.
+            parent = {check.name: parents.get(check.name, table_afterwards)}
+            breaches += find_reference_breaches([check], rows, parent, self._hidden, self._row_keys)
+        return breaches + find_aggregate_breaches(table, table_afterwards)
 
     def _collect_results(self, counts: Tally, valid_rows: DataFrame) -> list[CheckResult]:
         """Return the result of every check. The first is the schema's, and the last the key's."""

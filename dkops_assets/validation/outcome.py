@@ -16,6 +16,8 @@ PRIMARY_KEY = "primary_key"
 FRESHNESS = "freshness"
 UP_TO_DATE = "up_to_date"
 
+# Where the rows that fail a check are: in the table, in quarantine, or there until a parent comes.
+Fate = Literal["stored", "quarantined", "waiting"]
 T = TypeVar("T")
 
 
@@ -31,7 +33,8 @@ class CheckResult:
         count: How many rows, or keys, fail.
         samples: Some failing keys or values. Never those of a masked column or a private table.
         examples: For each cause, one row: its file, line, key and value.
-        is_earlier: The result is that of the last write, and this run only repeats it.
+        is_earlier: The result is that of an earlier run, and this run only repeats it.
+        fates: Where the failing rows are. Empty if they have refused the write.
     """
 
     name: str
@@ -42,6 +45,7 @@ class CheckResult:
     samples: tuple[str, ...] = ()
     examples: tuple[str, ...] = ()
     is_earlier: bool = False
+    fates: tuple[Fate, ...] = ()
 
 
 @dataclass(frozen=True)

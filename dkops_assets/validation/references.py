@@ -8,7 +8,6 @@ lower-case names of the columns whose values no message may show.
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
 from dkops_assets.contracts.models.checks import Check
@@ -76,13 +75,22 @@ def find_orphans(rows: DataFrame, key_column: str, parent_keys: DataFrame) -> Da
     return children.alias("l").join(parent_keys.alias("r"), expr(str(is_parent)), "left_anti")
 
 
-def build_orphan_rule(check: Check, missing: str, hidden: Container[str]) -> Rule:
+def build_orphan_rule(
+    check: Check, missing: str, hidden: Container[str], keys: Sequence[str] = ()
+) -> Rule:
     """Return the rule that the orphans of a `references` check break.
 
     Args:
         missing: The column with the parent key that a row lacks, which is null for other rows.
+        keys: The columns that name the orphan itself. A sample has them before the parent's key.
     """
+    looked_up = {name.lower() for name in check.columns}
     shown_fields = [
+        f"{quote_literal(name)}, {quote_name(name)}"
+        for name in keys
+        if name.lower() not in hidden and name.lower() not in looked_up
+    ]
+    shown_fields += [
         f"{quote_literal(name)}, {missing}.k{index}"
         for index, name in enumerate(check.columns)
         if name.lower() not in hidden
@@ -126,24 +134,22 @@ def find_reference_breaches(
     rows: DataFrame,
     parents: Parents,
     hidden: Container[str],
+    keys: Sequence[str],
     only_if: str = "true",
 ) -> list[Breach]:
-    """Return a breach for each `references` check that finds orphans in a whole table.
-
-    No row is set aside here, so a check with `on_failure: quarantine` only warns.
+    """Return a breach for each `references` check that finds orphans among some rows.
 
     Args:
+        keys: The columns that name a row in a message.
         only_if: SQL that is true for the rows to which the checks apply.
     """
     breaches = []
     for check in checks:
-        needed_keys = rows.selectExpr(f"{parent_key_sql(check, only_if)} AS __parent")
+        needed_keys = rows.selectExpr("*", f"{parent_key_sql(check, only_if)} AS __parent")
         # A check that has no entry in `parents` refers to the table itself.
         parent_keys = select_parent_keys(check, parents.get(check.name, rows))
         orphans = find_orphans(needed_keys, "__parent", parent_keys)
-        rule = build_orphan_rule(check, "__parent", hidden)
-        if rule.action == "quarantine":
-            rule = replace(rule, action="warn")
+        rule = build_orphan_rule(check, "__parent", hidden, keys)
         breaches += count_verdicts(judge_by_rules(orphans, [rule]), [rule]).breaches
     return breaches
 

@@ -15,8 +15,8 @@ from dkops_assets.contracts.models.table import TableKeys
 from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.sql import row_json
 from dkops_assets.errors import DataError, SchemaError
-from dkops_assets.validation.outcome import PRIMARY_KEY, SCHEMA, CheckResult, Outcome, Remarks
-from dkops_assets.validation.rules import Breach, Tally
+from dkops_assets.validation.outcome import PRIMARY_KEY, SCHEMA, CheckResult, Fate, Outcome, Remarks
+from dkops_assets.validation.rules import Breach, Rule, Tally
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _MAX_SAMPLES = 10  # in one result, and as many examples
 _MAX_MERGED_LINES = 20  # of a message that sums up several writes
 # What a message adds to a breach, by its rule's action, to say where the rows went.
-_FATES = {
+_ENDINGS = {
     "fail": "",
     "warn": "",
     "quarantine": ", quarantined",
@@ -190,7 +190,8 @@ def merge_check_results(earlier: CheckResult, later: CheckResult) -> CheckResult
         return earlier
     lines = f"{earlier.message}\n{later.message}".splitlines()
     message = "\n".join(dict.fromkeys(lines[-_MAX_MERGED_LINES:]))
-    return replace(later, message=message, count=earlier.count + later.count)
+    fates = tuple(sorted({*earlier.fates, *later.fates}))
+    return replace(later, message=message, count=earlier.count + later.count, fates=fates)
 
 
 def _merge_with_earlier(
@@ -233,7 +234,7 @@ def _summarize_breaches(name: str, breaches: list[Breach]) -> CheckResult:
     lines = []
     samples: list[str] = []
     for breach in breaches:
-        line = f"{breach}{_FATES[breach.rule.action]}"
+        line = f"{breach}{_ENDINGS[breach.rule.action]}"
         if breach.files:
             line += f" in {format_list(breach.places or breach.files)}"
         lines.append(line)
@@ -248,4 +249,12 @@ def _summarize_breaches(name: str, breaches: list[Breach]) -> CheckResult:
         count=sum(breach.count for breach in breaches),
         samples=tuple(samples[:_MAX_SAMPLES]),
         examples=tuple(examples[:_MAX_SAMPLES]),
+        fates=() if stops_write else tuple(sorted({_fate_of(breach.rule) for breach in breaches})),
     )
+
+
+def _fate_of(rule: Rule) -> Fate:
+    """Return where the rows are that have broken a rule, and have not refused their write."""
+    if rule.action == "quarantine":
+        return "quarantined"
+    return "stored"

@@ -49,12 +49,12 @@ def test_every_action_follows_the_parent_in_silver_and_gold(shop):
 
     shop.land("users/2.json", jsonl({"id": 2, "at": 2, "op_type": "D"}))
     outcomes = shop.run(day=2, failing=["silver_fail"])
-    assert '{"buyer":2} is not in silver_users.id (1 row)' in outcomes["silver_fail"].error
+    assert '{"id":2,"buyer":2} is not in silver_users.id (1 row)' in outcomes["silver_fail"].error
     assert (check(outcomes["silver_warn"]).count, len(shop.records("silver_warn"))) == (1, 3)
     assert shop.rows("silver_quarantine", "id") == shop.rows("gold_o", "id") == [(1,), (3,)]
     engine = shop.engine()
     assert check_stored(engine, engine.project.entity("silver_warn"), ["known"], [])[0].samples == (
-        '{"buyer":2}',
+        '{"id":2,"buyer":2}',
     )
 
     shop.land("o/2.json", jsonl({"id": 4, "buyer": 1}))

@@ -1,7 +1,5 @@
 """Values are not dropped for a misspelt name, and a message without values names its column."""
 
-from dataclasses import replace
-
 import pytest
 
 from dkops_assets.contracts.models.checks import Check
@@ -41,5 +39,4 @@ def test_an_orphan_that_waits_is_named_by_its_column():
         {"name": "known", "columns": ["buyer"], "references": "silver_people.id"}
     )
     rule = build_orphan_rule(check, "missing", ())
-    waiting = Breach(replace(rule, complaint=f"still {rule.complaint}"), 2, (), ())
-    assert str(waiting) == "known: buyer still is not in silver_people.id (2 rows)"
+    assert str(Breach(rule, 2, (), ())) == "known: buyer is not in silver_people.id (2 rows)"

@@ -77,6 +77,11 @@ def judge_repeatability(project: Project, entity: Entity) -> Repeatability:
     return "day" if reads_date else "always"
 
 
+def is_repeatable_expression(sql: str) -> bool:
+    """Tell whether a SQL expression gives a row the same value each time, as `now()` does not."""
+    return not any(_name_cause_of_change(node) for node in parse_expression(sql).walk())
+
+
 def _walk_sql(entities: list[Entity]) -> Iterator[_SqlNode]:
     """Yield every node of all the SQL that can decide these entities' rows."""
     for entity in entities:

@@ -10,8 +10,12 @@ from collections.abc import Container, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.models.checks import Check
+from dkops_assets.contracts.types.spark_types import quote_name
+from dkops_assets.engine.frames import join_on
 from dkops_assets.engine.sql import any_of
+from dkops_assets.graph.technical_columns import SUPERSEDED
 from dkops_assets.silver.events.source_events import parents_column
+from dkops_assets.silver.strategies.model import EventShape
 from dkops_assets.validation.references import Materialize, build_orphan_rule, find_orphans
 from dkops_assets.validation.rules import Rule
 
@@ -81,16 +85,33 @@ class MissingParents:
         return self.mark(events).where(f"NOT {self.orphan_condition}").drop(*self.columns)
 
 
-def build_orphan_rules(checks: Sequence[Check], hidden: Container[str]) -> list[Rule]:
+def build_orphan_rules(
+    checks: Sequence[Check], hidden: Container[str], keys: Sequence[str]
+) -> list[Rule]:
     """Return a rule for each `references` check, to judge events that `MissingParents` has marked.
 
     Args:
         hidden: The columns whose values no message may show, in lower case.
+        keys: The columns that name an orphan in a message.
     """
     return [
-        build_orphan_rule(check, _missing_column(number), hidden)
+        build_orphan_rule(check, _missing_column(number), hidden, keys)
         for number, check in enumerate(checks)
     ]
+
+
+def mark_superseded(shape: EventShape, orphans: DataFrame, valid: DataFrame) -> DataFrame:
+    """Add SUPERSEDED to orphans: 1 if a valid event of the same key is newer, and otherwise null.
+
+    Such an orphan has been mended or deleted at its source, so no row waits for its parent.
+    """
+    order = dict.fromkeys((*shape.keys, *shape.watermarks, *shape.arrival))
+    valid_order = valid.selectExpr(*map(quote_name, order), "1 AS __is_valid")
+    rivals = join_on(valid_order, orphans, shape.keys, "left_semi")
+    events = orphans.unionByName(rivals, allowMissingColumns=True)
+    has_newer_valid = f"max(__is_valid) OVER ({shape.window_by_key(shape.newest_first)})"
+    marked = events.selectExpr("*", f"CAST({has_newer_valid} AS LONG) AS {SUPERSEDED}")
+    return marked.where("__is_valid IS NULL").drop("__is_valid")
 
 
 def _missing_column(number: int) -> str:

@@ -8,17 +8,16 @@ its key. Whenever a key is derived again, the new verdicts on all its events rep
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.types.spark_types import quote_name
-from dkops_assets.engine.sql import hash_of, quote_literal
+from dkops_assets.engine.sql import hash_of
 from dkops_assets.graph.technical_columns import KEY_HASH, ORPHAN_HASH
 from dkops_assets.silver.events.orphans import ORPHAN
 from dkops_assets.state.cursors import SilverCursor
 from dkops_assets.state.view import TableView
 from dkops_assets.tables.snapshot import open_table
-from dkops_assets.validation.rules import Breach, Rule
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -108,24 +107,3 @@ class SuspendedEvents:
     def _read_rows(self) -> DataFrame:
         assert self.quarantine
         return self.quarantine.frame().where(IS_SUSPENDED)
-
-
-def report_waiting_orphans(remainder: Remainder, orphan_rules: Sequence[Rule]) -> list[Breach]:
-    """Return a breach for each `references` rule that still has orphans from earlier runs.
-
-    Without these, a check would pass in every run that brings no new orphan.
-    """
-    if remainder.rows is None or not orphan_rules:
-        return []
-    # A quarantine row names the rules that it breaks only in its reason: "a: ...; b: ...".
-    counters = []
-    for rule in orphan_rules:
-        mention = quote_literal(f"; {rule.subject}: ")
-        counters.append(f"count_if(contains(concat('; ', _reason), {mention}))")
-    orphans = remainder.rows.where(f"{ORPHAN_HASH} IS NOT NULL")
-    counts = orphans.selectExpr(*counters).collect()[0]
-    return [
-        Breach(replace(rule, complaint=f"still {rule.complaint}"), count, (), ())
-        for rule, count in zip(orphan_rules, counts, strict=True)
-        if count
-    ]

@@ -1,0 +1,177 @@
+"""Gives the results of a Silver or Gold table's checks, as the table and its quarantine are now.
+
+A run, a `TableWriter` and Dagster's runs of only the checks all end here, and so they agree.
+
+A check is *enforced* if no write lets a row in that breaks it: the schema, the primary key, and a
+check that fails or quarantines. The caller says how the stored rows stand with those checks, and
+with the aggregates. This module adds the checks that only warn, and the rows in quarantine.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from dkops_assets.contracts.fingerprints import fingerprint
+from dkops_assets.contracts.models.checks import Check
+from dkops_assets.engine.session import Engine
+from dkops_assets.graph.model import Entity
+from dkops_assets.runner.breaches.finder import BreachFinder
+from dkops_assets.runner.breaches.live_rows import find_row_breaches, fingerprint_parent
+from dkops_assets.runner.breaches.quarantined import (
+    find_standing_breaches,
+    list_standing_checks,
+    load_rejections,
+    save_rejections,
+)
+from dkops_assets.tables.snapshot import Snapshot, open_table
+from dkops_assets.tables.staging import own_state_folder
+from dkops_assets.validation.outcome import CheckResult
+from dkops_assets.validation.rules import Tally
+from dkops_assets.validation.verdict import build_check_results, merge_check_results
+
+
+def describe_table(
+    entity: Entity,
+    table: Snapshot,
+    enforced: Sequence[CheckResult],
+    written: Sequence[CheckResult] = (),
+    holds_lock: bool = True,
+) -> list[CheckResult]:
+    """Return the result of the schema check, of each declared check, and of the primary key.
+
+    Args:
+        enforced: A result for each of those, which only tells of enforced checks and aggregates.
+        written: The results of the write that has just been made, if there was one.
+        holds_lock: Whether the caller holds the table's lock. If not, all rows are read, and
+            nothing is written.
+    """
+    engine = table.engine
+    folder = breaches_folder(engine, entity)
+    finder = BreachFinder(engine, f"{folder}/failures.json" if holds_lock else None)
+    breaches = find_row_breaches(entity, table, list_warning_checks(entity), finder)
+    found = build_check_results(entity.table, Tally(0, breaches=breaches))
+    found += _describe_standing_rows(engine, entity, finder)
+
+    rejections_path = f"{folder}/rejections.json"
+    write_fingerprint = _fingerprint_last_write(entity, table)
+    if written:
+        rejections = _select_rejections(entity, written)
+    else:
+        rejections = load_rejections(engine, rejections_path, write_fingerprint)
+    found += rejections
+    if holds_lock:
+        finder.save()
+        save_rejections(engine, rejections_path, write_fingerprint, rejections)
+
+    results = {result.name: result for result in enforced}
+    for result in found:
+        # The enforced result comes last, as its severity is the one that counts.
+        results[result.name] = merge_check_results(result, results[result.name])
+    return list(results.values())
+
+
+def assume_enforced(entity: Entity, results: Sequence[CheckResult]) -> list[CheckResult]:
+    """Return `describe_table`'s `enforced` for a table of which every row has been validated.
+
+    Args:
+        results: Those of a write. Only its aggregates have judged the whole table.
+    """
+    aggregates = {check.name for check in entity.table.aggregates}
+    return [
+        result if result.name in aggregates else CheckResult(result.name, True)
+        for result in results
+    ]
+
+
+def describe_refusal(
+    entity: Entity, refused: Sequence[CheckResult], current: Sequence[CheckResult] = ()
+) -> list[CheckResult]:
+    """Return the results to report of a refused write, whose warnings say nothing of the table.
+
+    Args:
+        refused: The results of that write.
+        current: The results that describe the table, if they are known.
+    """
+    cannot_refuse = {check.name for check in entity.table.checks if check.on_failure != "fail"}
+    current_by_name = {result.name: replace(result, is_earlier=True) for result in current}
+    results = []
+    for result in refused:
+        has_refused = not result.passed and result.severity == "error"
+        if not has_refused and result.name in current_by_name:
+            results.append(current_by_name[result.name])
+        elif has_refused or result.name not in cannot_refuse:
+            results.append(result)
+    return results
+
+
+def list_warning_checks(entity: Entity) -> list[Check]:
+    """Return the `expr` and `references` checks that let a failing row into the table."""
+    checks = entity.table.checks
+    return [check for check in checks if check.on_failure == "warn" and not check.aggregate]
+
+
+def fingerprint_checked_data(engine: Engine, entity: Entity, table: Snapshot | None) -> str:
+    """Return a fingerprint of the rows that a table's results depend on. It reads only logs."""
+    quarantine = _open_standing_quarantine(engine, entity)
+    parents = [fingerprint_parent(engine, entity, check) for check in entity.table.references]
+    return fingerprint(_describe_rows(table), _describe_rows(quarantine), parents)
+
+
+def breaches_folder(engine: Engine, entity: Entity) -> str:
+    """Return the folder of the files that this package keeps for a table. They may quote keys."""
+    return f"{own_state_folder(engine, entity.key)}/breaches"
+
+
+def _open_standing_quarantine(engine: Engine, entity: Entity) -> Snapshot | None:
+    """Return the table's quarantine, if it exists and a check counts rows in it."""
+    if not list_standing_checks(entity):
+        return None
+    return open_table(engine, entity.quarantine)
+
+
+def _describe_rows(table: Snapshot | None) -> list[Any]:
+    """Return values that change with a table's rows, also if a restore reuses a version."""
+    if not table:
+        return []
+    return [*table.position, table.last_change.at.timestamp()]
+
+
+def _describe_standing_rows(
+    engine: Engine, entity: Entity, finder: BreachFinder
+) -> list[CheckResult]:
+    """Return a failed result for each check whose rows stay in quarantine until they are valid."""
+    quarantine = _open_standing_quarantine(engine, entity)
+    if not quarantine:
+        return []
+    breaches = find_standing_breaches(entity, quarantine, finder)
+    references = {check.name for check in entity.table.references}
+    results = []
+    for result in build_check_results(entity.table, Tally(0, breaches=breaches)):
+        if result.passed:
+            continue
+        if result.name in references:
+            message = f"{result.message} until the parent is delivered"
+            result = replace(result, message=message, fates=("waiting",))
+        results.append(result)
+    return results
+
+
+def _select_rejections(entity: Entity, written: Sequence[CheckResult]) -> list[CheckResult]:
+    """Return the results of a write that tell of records which it has rejected for good."""
+    standing = {check.name for check in list_standing_checks(entity)}
+    return [
+        result
+        for result in written
+        if "quarantined" in result.fates and result.name not in standing
+    ]
+
+
+def _fingerprint_last_write(entity: Entity, table: Snapshot) -> str:
+    """Return a fingerprint that changes when the last write's results must not be repeated."""
+    privacy = table.engine.privacy
+    hidden = privacy.hidden(entity)
+    checks = [(check.name, check.condition, check.on_failure) for check in entity.table.checks]
+    # A result may quote values, so it must not outlive a new mask.
+    masked = table.engine.project.graph.list_masked_columns_touched(entity)
+    masks = [masked, hidden.everything, sorted(hidden.names), privacy.touches_private(entity)]
+    return fingerprint(_describe_rows(table), checks, masks)
