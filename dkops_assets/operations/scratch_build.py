@@ -83,7 +83,7 @@ def _compute_first_load(view: TableView[Ledger], ingest: Ingest, staging: Stagin
     column_types = {column.name: column.type for column in view.layout.shaped}
     batches = [empty_frame(view.engine.spark, column_types)]
     # The planner yields each write, and expects to be sent the view as it is after that write.
-    planner = load_files(view, ingest)
+    planner = load_files(view, replace(ingest, contract=ingest.contract.without_limits()))
     with suppress(StopIteration):
         planned = next(planner)
         while True:
