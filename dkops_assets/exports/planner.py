@@ -146,6 +146,21 @@ def plan_exports(
     return plan
 
 
+def are_exports_outdated(engine: Engine, consumer: Consumer, record: Published) -> bool:
+    """Tell whether an input, a contract or an exported file has changed since the last export."""
+    tokens = set()
+    for export, pinned in pin_export_inputs(engine, consumer).items():
+        if not pinned:
+            return True
+        tokens.add(_compute_token(engine, consumer, export, pinned))
+    if tokens != set(record.exports):
+        return True
+    return any(
+        _is_damaged(inspect_published_file(engine.storage, path, file), file)
+        for path, file in record.files.items()
+    )
+
+
 def _is_damaged(present: PublishedFile | None, recorded: PublishedFile) -> bool:
     """Tell whether a file on record has been deleted or edited since it was written."""
     return present is None or present.digest != recorded.digest
