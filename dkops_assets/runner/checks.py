@@ -13,6 +13,8 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
+from dkops_assets.bronze.expectations.results import recall_limit_results
+from dkops_assets.bronze.periods.check import check_periods
 from dkops_assets.contracts.finding import Finding
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.contracts.models.base import parse_duration
@@ -20,6 +22,12 @@ from dkops_assets.contracts.models.checks import Check
 from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
+from dkops_assets.graph.expectations import (
+    EVERY,
+    expectation_check_name,
+    list_expectations,
+    list_limits,
+)
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.technical_columns import FILE_ID, LOAD, VALID_FROM
 from dkops_assets.runner.breaches.finder import BreachFinder, Search
@@ -58,7 +66,7 @@ def check_names(entity: Entity) -> list[str]:
         names.append(FRESHNESS)
     if _has_recipe(entity):
         names.append(up_to_date_name(entity))
-    return names
+    return names + [expectation.check for expectation in list_expectations(entity)]
 
 
 def refusing_check_names(entity: Entity) -> set[str]:
@@ -69,7 +77,8 @@ def refusing_check_names(entity: Entity) -> set[str]:
     if entity.external:
         return set()
     declared = {check.name for check in entity.table.checks if check.on_failure == "fail"}
-    return {SCHEMA, GOVERNANCE, PRIMARY_KEY} | declared
+    limits = {limit.check for limit in list_limits(entity)}
+    return {SCHEMA, GOVERNANCE, PRIMARY_KEY} | declared | limits
 
 
 def up_to_date_name(entity: Entity) -> str:
@@ -122,7 +131,9 @@ def check_stored(
             table = None
             if set(names) - {GOVERNANCE}:
                 table = open_table(engine, entity.place)
-            lateness = check_freshness(entity, table, load_state(engine, entity.key))
+            state = load_state(engine, entity.key)
+            results += recall_limit_results(entity, state)
+            lateness = check_freshness(entity, table, state)
             if lateness:
                 results.append(lateness)
             if _has_recipe(entity) and up_to_date_name(entity) in names:
@@ -130,6 +141,11 @@ def check_stored(
                 staleness = check_up_to_date(view)
                 if staleness:
                     results.append(staleness)
+            if expectation_check_name(entity, EVERY) in names:
+                view, _ = load_read_only_view(engine, entity)
+                gaps = check_periods(view)
+                if gaps:
+                    results.append(gaps)
             if set(names) - _names_of_rowless_checks(entity):
                 results += _check_whole_table(engine, entity, table)
     except (DkopsError, OSError) as error:
@@ -150,7 +166,8 @@ def _check_whole_table(engine: Engine, entity: Entity, table: Snapshot | None) -
 
 def _names_of_rowless_checks(entity: Entity) -> set[str]:
     """Return the names of the checks that look at neither the table's columns nor its rows."""
-    return {GOVERNANCE, FRESHNESS, up_to_date_name(entity)}
+    expectations = {expectation.check for expectation in list_expectations(entity)}
+    return {GOVERNANCE, FRESHNESS, up_to_date_name(entity)} | expectations
 
 
 def check_up_to_date(view: TableView[Any]) -> CheckResult | None:

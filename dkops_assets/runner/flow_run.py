@@ -188,6 +188,9 @@ class FlowRun(TableRun):
             Disagreement: The saved state cannot describe the table, and this is no full refresh.
         """
         table = self.table
+        if stored and not table and isinstance(stored.cursor, Ledger):
+            # The new ledger admits what the deleted table had, the archive's deliveries included.
+            stored = replace(stored, cursor=self.view().archive.whole(stored.cursor))
         try:
             state = recover_state(self.entity, stored, table)
             if self._is_bronze and table and stored and stored.table_id == table.id:

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from zoneinfo import ZoneInfo
 
+from dkops_assets.bronze.expectations.results import recall_limit_results
+from dkops_assets.bronze.periods.check import check_periods
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.flows.repeatability import is_repeatable_expression
@@ -64,9 +66,9 @@ def materialize(engine: Engine, entity: Entity, options: RunOptions) -> Outcome:
 
 
 def _make_standing_checks(run: FlowRun) -> list[CheckResult]:
-    """Check whether the table is late or stale, which is worth knowing even after a failed run.
+    """Check whether the table is late, stale or lacks a period, even after a failed run.
 
-    A stale table also adds a warning to the run's outcome.
+    The last two also add a warning to the run's outcome.
 
     *Late* means that the rows last changed longer ago than `freshness` allows. *Stale* means that
     the table differs from what a rebuild would give.
@@ -75,7 +77,10 @@ def _make_standing_checks(run: FlowRun) -> list[CheckResult]:
     if staleness and not staleness.passed:
         run.outcome.warnings.append(staleness.message)
     lateness = check_freshness(run.entity, run.table, run.state)
-    return [result for result in (lateness, staleness) if result]
+    gaps = check_periods(run.view())
+    if gaps and not gaps.passed:
+        run.outcome.warnings.append(gaps.message)
+    return [result for result in (lateness, staleness, gaps) if result]
 
 
 def _complete_checks(run: FlowRun) -> None:
@@ -85,6 +90,8 @@ def _complete_checks(run: FlowRun) -> None:
     results, unless the checks themselves have changed. Then they are made on the stored table.
     """
     outcome = run.outcome
+    for result in recall_limit_results(run.entity, run.state):
+        run.standing_checks.append(replace(result, is_earlier=not outcome.checks))
     fingerprint = checks_fingerprint(run.engine, run.entity)
     if not outcome.checks and run.state.checked == fingerprint:
         outcome.checks = [replace(check, is_earlier=True) for check in run.state.checks]
