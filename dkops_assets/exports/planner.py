@@ -70,16 +70,6 @@ def pin_export_inputs(engine: Engine, consumer: Consumer) -> dict[Export, Pinned
     return {export: pinned[source.key] for export, source in sources.items()}
 
 
-def has_outdated_exports(engine: Engine, consumer: Consumer) -> bool:
-    """Tell whether a consumer's files were made from other data or contracts than today's."""
-    tokens = {
-        _compute_token(engine, consumer, export, pinned)
-        for export, pinned in pin_export_inputs(engine, consumer).items()
-        if pinned
-    }
-    return tokens != set(load_published(engine, consumer).exports)
-
-
 def plan_exports(
     consumer: Consumer,
     inputs: Mapping[Export, PinnedInput],

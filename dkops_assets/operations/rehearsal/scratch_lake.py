@@ -1,0 +1,234 @@
+"""Gives a rehearsal a project in which a run can write nothing but copies in scratch space.
+
+A copy has the id, versions and state of its table, so a planner decides for it just what it would
+for the table. Every table that was not copied is read where it is, and the gate refuses to write
+it. The locks, the control table and the history of the rehearsal lie in scratch space too.
+"""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from dkops_assets.bronze.staging.placement import has_cluster
+from dkops_assets.contracts.settings import Settings, is_url
+from dkops_assets.engine.session import Engine
+from dkops_assets.errors import ContractError, EngineError
+from dkops_assets.graph.model import Entity, Input, Key, Place
+from dkops_assets.graph.table_references import TableReference
+from dkops_assets.state.ledger.retractions import retractions_folder
+from dkops_assets.state.moved_tables import find_move, find_old_quarantine
+from dkops_assets.state.store import load_state, save_state, state_path, stored_ledger
+from dkops_assets.storage.files import FileInfo, Storage
+from dkops_assets.tables.snapshot import Snapshot, open_table
+from dkops_assets.tables.staging import Staging, own_state_folder, staging_outside_lake
+from dkops_assets.validation.erasure_list import erasure_folder, load_erasure_list
+
+# A Parquet file or a deletion vector is never written again, so a link can stand in for a copy.
+_LINKED_SUFFIXES = (".parquet", ".bin")
+# Hadoop's checksums of data files, which are optional.
+_SKIPPED_SUFFIXES = (".parquet.crc", ".bin.crc")
+# Of an entity's state folder: a run's own scratch space, and the environment's claim on the table.
+_SKIPPED_STATE = ("staging/", "owner.json")
+
+
+class ScratchLake:
+    """The copies of one rehearsal, and the engine that finds them. See `open_scratch_lake`.
+
+    Attributes:
+        staging: The scratch space. Its engine is `real`.
+        real: The engine of the lake itself, which is only for reading.
+        engine: The engine with which to run a copy, or to read tables as the rehearsal left them.
+    """
+
+    def __init__(self, staging: Staging) -> None:
+        self.staging = staging
+        self.real = staging.engine
+        project = self.real.project
+        # The rehearsal's project holds this very dict, and so finds each copy once it is made.
+        self._references: dict[Key, TableReference] = {
+            key: replace(project.reference_to(entity), is_read_only=True)
+            for key, entity in project.graph.known.items()
+        }
+        self._originals: dict[Key, Snapshot | None] = {}
+        # The real location of each table and quarantine, by that of its copy.
+        self._real_locations: dict[str, str] = {}
+        settings = _build_scratch_settings(project.settings, staging.folder)
+        scratch_project = replace(project, settings=settings, redirects=self._references)
+        self.engine = Engine(scratch_project, self.real.spark)
+
+    def copy(self, entity: Entity) -> Entity:
+        """Copy an entity's table, quarantine and state, unless that has been done.
+
+        Returns:
+            The entity to run with `engine`. Its places are those of the copies.
+
+        Raises:
+            StateError: The table or its state is damaged.
+            EngineError: A file cannot be copied, or a run wrote the table meanwhile.
+        """
+        if not self.has_copy(entity):
+            self._copy_table_and_state(entity)
+        reference = self._references[entity.key]
+        assert reference.quarantine
+        return replace(
+            entity,
+            place=reference.place,
+            quarantine=reference.quarantine,
+            inputs=self.redirect_paths(entity.inputs),
+        )
+
+    def has_copy(self, entity: Entity) -> bool:
+        return entity.key in self._originals
+
+    def original_of(self, entity: Entity) -> Snapshot | None:
+        """Return an entity's copy as it was before any write, or None if it had no table."""
+        return self._originals[entity.key]
+
+    def redirect_paths(self, inputs: tuple[Input, ...]) -> tuple[Input, ...]:
+        """Return a reader's inputs, with each path that leads into a copied table redirected."""
+        redirected = []
+        for source in inputs:
+            path = str(source.place.location) if source.place and source.lies_in else ""
+            for copy, real in self._real_locations.items():
+                if f"{path}/".startswith(f"{real}/"):
+                    source = replace(source, place=Place(copy + path.removeprefix(real)))
+            redirected.append(source)
+        return tuple(redirected)
+
+    def restore_paths(self, message: str) -> str:
+        """Return a message of the rehearsal with the paths that a real run would name."""
+        for copy, real in self._real_locations.items():
+            message = message.replace(copy, real)
+        for name in ("checkpoint", "ops"):
+            message = message.replace(
+                self.engine.settings.path(name), self.real.settings.path(name)
+            )
+        return self.real.settings.redact(message)
+
+    def _copy_table_and_state(self, entity: Entity) -> None:
+        """Make the copies, and point the rehearsal's project at them."""
+        real = self.real
+        key = entity.key
+        # After a rename, the data is copied from where it still is. The run then has none to move.
+        stored = entity
+        move = find_move(real, entity, load_state(real, key), open_table(real, entity.place))
+        if move:
+            quarantine = find_old_quarantine(real, move)
+            stored = replace(entity, key=move.key, place=move.place, quarantine=quarantine)
+
+        # No lock is held, so the state must show afterwards that no write came in between.
+        state_before = real.storage.read(state_path(real, stored.key))
+        place = self._copy_table(stored.place, entity.place)
+        quarantine = self._copy_table(stored.quarantine, entity.quarantine)
+        self._copy_state(stored, key, place)
+        if real.storage.read(state_path(real, stored.key)) != state_before:
+            raise EngineError(f"A run is writing {entity.name}. Try again when it has ended.")
+
+        self._originals[key] = open_table(self.engine, place)
+        folder = own_state_folder(self.engine, key)
+        self._references[key] = TableReference(
+            key, place, entity.format, quarantine, folder, is_read_only=False
+        )
+
+    def _copy_table(self, stored: Place, declared: Place) -> Place:
+        """Copy the table at `stored`, if any, to stand in for `declared`. Return the new place."""
+        location = self.staging.new_folder()
+        _mirror_folder(self.real.storage, str(stored.location), location)
+        self._real_locations[location] = str(declared.location)
+        return Place(location)
+
+    def _copy_state(self, stored: Entity, key: Key, place: Place) -> None:
+        """Copy the state folder of `stored` to that of `key`, as the state of the copy at `place`.
+
+        A stream's checkpoint is copied too, so that the rehearsal does not move the real one.
+        """
+        storage = self.real.storage
+        folder = own_state_folder(self.real, stored.key)
+        _mirror_folder(storage, folder, own_state_folder(self.engine, key), _SKIPPED_STATE)
+        suffix = stored_ledger(self.real, stored).stream.suffix
+        if suffix:
+            _mirror_folder(
+                storage,
+                f"{self.real.settings.path('checkpoint')}/{suffix}",
+                f"{self.engine.settings.path('checkpoint')}/{suffix}",
+            )
+        state = load_state(self.engine, key)
+        if state:  # Left as it is, the state would lead a run to the real table.
+            save_state(self.engine, key, replace(state, location=place.location, name=None))
+
+
+@contextmanager
+def open_scratch_lake(engine: Engine) -> Iterator[ScratchLake]:
+    """Yield a scratch lake that has no copy yet, and delete it with all its copies afterwards.
+
+    Raises:
+        ContractError: The tables cannot be copied, or Spark could not reach the copies.
+        StateError: The list of erased subjects is damaged.
+    """
+    _require_scratch_space(engine)
+    load_erasure_list(engine)  # Only here, beside its marks, can a loss of entries be noticed.
+    with staging_outside_lake(engine) as staging:
+        lake = ScratchLake(staging)
+        with closing(lake.engine):
+            for folder_of in (erasure_folder, retractions_folder):
+                _mirror_folder(engine.storage, folder_of(engine), folder_of(lake.engine))
+            yield lake
+
+
+def _require_scratch_space(engine: Engine) -> None:
+    """Raise ContractError unless tables can be copied to a place that Spark reaches too."""
+    settings = engine.settings
+    if settings.platform.manages_tables:
+        raise ContractError(
+            "--rows needs copies of the tables' files, which only the catalog may read on "
+            "Databricks.\nLeave out --rows."
+        )
+    if "scratch" not in settings.placeholders.paths and has_cluster(engine):
+        raise ContractError(
+            f"{engine.project.label(settings.file)}: --rows needs scratch space, and Spark's "
+            "cluster cannot reach this machine's disk.\n"
+            f'Set "paths.scratch" of the environment "{settings.env}" to a folder that both reach.'
+        )
+
+
+def _build_scratch_settings(settings: Settings, folder: str) -> Settings:
+    """Return settings that keep states, locks and the control table in a scratch folder.
+
+    They list no other environment, since none can have a claim on a copy.
+    """
+    moved = settings.with_paths(checkpoint=f"{folder}/checkpoint", ops=f"{folder}/ops")
+    environments = {
+        name: environment
+        for name, environment in settings.project.environments.items()
+        if name == settings.env
+    }
+    return replace(
+        moved, project=settings.project.model_copy(update={"environments": environments})
+    )
+
+
+def _mirror_folder(
+    storage: Storage, source: str, target: str, skipped_prefixes: tuple[str, ...] = ()
+) -> None:
+    """Give the folder `target` the files of `source`, in such a way that no write reaches those."""
+    for file in storage.list(source):
+        if file.name.startswith(skipped_prefixes) or file.name.endswith(_SKIPPED_SUFFIXES):
+            continue
+        path = f"{target}/{file.name}"
+        if is_url(source) or is_url(target):
+            with storage.open(file.path) as content:
+                storage.publish(path, content)
+        else:
+            _link_or_copy(file, Path(path))
+
+
+def _link_or_copy(file: FileInfo, path: Path) -> None:
+    """Put a link to a data file at a path on the disk, or a copy of any other file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    is_in_log = "_delta_log" in file.name.split("/")
+    if file.name.endswith(_LINKED_SUFFIXES) and not is_in_log:
+        path.symlink_to(file.path)
+    else:
+        shutil.copyfile(file.path, path)
