@@ -110,6 +110,11 @@ def accept_command(invocation: Invocation, name: str, numbers: tuple[int, ...]) 
 )
 @click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
 @click.option(
+    "--rows",
+    is_flag=True,
+    help="With --dry-run, show what would change in each table and export below.",
+)
+@click.option(
     "--undo",
     is_flag=True,
     help="Lift the retraction, so that the next run loads the content from Landing.",
@@ -120,6 +125,7 @@ def retract_command(
     glob: str | None,
     numbers: tuple[int, ...],
     dry_run: bool,
+    rows: bool,
     undo: bool,
 ) -> None:
     """Withdraw bad deliveries from Bronze and its quarantine, and skip their content from now
@@ -127,19 +133,36 @@ def retract_command(
     """
     from dkops_assets.bronze.repairs.retraction import RetractionRequest
     from dkops_assets.operations.deliveries import retract
+    from dkops_assets.operations.rehearsal.prediction import Prediction
+    from dkops_assets.operations.rehearsal.retraction import predict_retraction
+    from dkops_assets.operations.rehearsal.text import format_prediction
 
     has_glob = glob is not None
     if has_glob == bool(numbers):
         raise click.UsageError(
             f"Give either --file or --delivery. `dkops files {name}` lists the deliveries."
         )
+    if rows and not dry_run:
+        raise click.UsageError("--rows only shows what would change. Add --dry-run.")
     project, entity = _load_for_repair(invocation, name)
+    request = RetractionRequest(glob, numbers, undo)
+    prediction = Prediction()
     with closing(Engine(project, verbose=invocation.verbose)) as engine:
-        outcome = retract(engine, entity, RetractionRequest(glob, numbers, undo), dry_run)
-    if outcome.error:
-        raise DkopsError(outcome.error)
+        outcome = retract(engine, entity, request, dry_run)
+        if outcome.error:
+            raise DkopsError(outcome.error)
+        details = outcome.details
+        if rows and details["deliveries"]:
+            prediction = predict_retraction(engine, entity, request, details["files"])
 
-    details = outcome.details
+    predicted = {}
+    if rows:
+        tables = [table.to_json() for table in prediction.tables]
+        predicted = {
+            "table": tables[0] if tables else None,
+            "downstream": tables[1:],
+            "exports": [export.to_json() for export in prediction.exports],
+        }
     invocation.print_json(
         {
             **entity.key._asdict(),
@@ -147,9 +170,13 @@ def retract_command(
             "deliveries": details["deliveries"],
             "rows_withdrawn": details["rows_withdrawn"],
             "warnings": [invocation.redact(warning) for warning in outcome.warnings],
+            **predicted,
         }
     )
     invocation.print_text(_describe_retraction(entity.name, details, dry_run, undo))
+    if prediction.tables:
+        invocation.print_text("\nAfter that and the next run:\n")
+        invocation.print_text("\n".join(format_prediction(prediction)))
     for warning in outcome.warnings:
         invocation.print_note(f"Warning: {warning}")
 

@@ -5,6 +5,7 @@ These files only read:
     query             `dkops sql`: a read-only query over the entities.
     diff, file_diff   `dkops diff`, of rows and of a consumer's files.
     scratch_build     what today's contracts would give, built outside the lake.
+    rehearsal/        what a run would change, found by making it on copies outside the lake.
     table_sample      the rows that Dagster shows of a table.
     source_tokens     the signs of change that Dagster's sensors compare.
 
