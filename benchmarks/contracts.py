@@ -24,6 +24,7 @@ class Feed:
     is_cdc: bool = False
     is_partitioned: bool = True  # Bronze, by the day of the load, as DKOps' contracts are
     quarantines: bool = False  # an invalid record does not fail the load
+    warns: bool = False  # Silver has a check that only warns, and that 1% of the rows break
 
     @property
     def results(self) -> dict[str, dict[str, str]]:
@@ -139,8 +140,11 @@ def _describe_bronze(feed: Feed) -> dict[str, Any]:
 
 
 def _describe_silver(feed: Feed) -> dict[str, Any]:
+    table = _describe_table("silver", feed, feed.results["silver"])
+    if feed.warns:
+        table["checks"] = [{"name": "has_quantity", "expr": "quantity > 0"}]
     return {
-        f"tables/silver/{feed.name}.json": _describe_table("silver", feed, feed.results["silver"]),
+        f"tables/silver/{feed.name}.json": table,
         f"ingestion/silver/{feed.name}.json": {
             "name": feed.name,
             "strategy": "cdc_merge" if feed.is_cdc else "full_merge",

@@ -264,7 +264,9 @@ class Derivation:
 
     @property
     def _does_newest_event_win(self) -> bool:
-        """Whether a key's live row comes from its newest event."""
+        """Whether a key's live row comes from its newest event alone."""
+        if self._stream.kept_columns:
+            return False
         return self._contract.strategy in ("full_merge", "cdc_merge", "scd2")
 
     def _apply_truncates(self, events: DataFrame, truncates: DataFrame | None) -> DataFrame:
