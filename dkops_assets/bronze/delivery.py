@@ -16,6 +16,7 @@ from dkops_assets.bronze.staging.reading_plan import plan_reading
 from dkops_assets.bronze.staging.staged_delivery import Member, StagedDelivery
 from dkops_assets.bronze.verdicts.in_arrow import judge_in_arrow
 from dkops_assets.bronze.verdicts.in_spark import find_snapshot_breaches, has_sql, judge_in_spark
+from dkops_assets.bronze.verdicts.last_delivery import note_breaches
 from dkops_assets.bronze.verdicts.model import Verdicts
 from dkops_assets.bronze.verdicts.primary_keys import can_check_key
 from dkops_assets.bronze.verdicts.renamed_columns import Renames
@@ -109,6 +110,7 @@ def plan_delivery(
 
     tally = verdicts.counted
     _enforce_limits(view, contract, provenance, staged.members, tally)
+    note_breaches(provenance, tally.breaches)
     yield remark_on_rows(tally, verdicts.results)
     # `flagged` counts the valid rows that have something in `_rescued_data`.
     if tally.flagged and not undeclared_warnings:
@@ -138,6 +140,7 @@ def judge_empty_delivery(
     """
     remarks = _judge_no_rows(view, [file.entry for file in provenance.files])
     _enforce_limits(view, contract, provenance, (), Tally(0))
+    note_breaches(provenance, ())
     return remarks
 
 
@@ -280,7 +283,7 @@ def _remember_readings(staged: StagedDelivery, provenance: Provenance) -> None:
     A column that is declared later is filled by these, when the file may have left Landing.
     """
     ledger = provenance.ledger
-    if not ledger:
+    if not ledger or not provenance.files:
         return
     readings_by_delivery: dict[int, list[FileReading]] = {}
     for member in staged.members:

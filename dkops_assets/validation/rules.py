@@ -13,7 +13,7 @@ values no message may show.
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
@@ -99,6 +99,7 @@ class Breach:
         example: A description of one row: its file, key and value.
         places: Those files, each with the place of its first such row. They are given only where no
             value may be shown to say which row it is.
+        counts_by_file: The number of rows in each of all the files.
     """
 
     rule: Rule
@@ -107,6 +108,7 @@ class Breach:
     files: tuple[str, ...]
     example: str = ""
     places: tuple[str, ...] = ()
+    counts_by_file: Mapping[str, int] = field(default_factory=dict, compare=False)
 
     def __str__(self) -> str:
         rule = self.rule
@@ -368,10 +370,13 @@ def _collect_breaches(failures: DataFrame, rules: Sequence[Rule]) -> list[Breach
         expr(f"slice(sort_array(collect_list(file)), 1, {most_files})"),
         expr("min(example)"),
         expr(f"slice(sort_array(collect_list({file_and_place})), 1, {most_files})"),
+        expr("collect_list(struct(file, n))"),
     )
     return [
-        Breach(rules[number], count, tuple(samples), tuple(files), example, tuple(places))
-        for number, count, samples, files, example, places in sorted(by_rule.collect())
+        Breach(
+            rules[number], count, tuple(samples), tuple(files), example, tuple(places), dict(counts)
+        )
+        for number, count, samples, files, example, places, counts in sorted(by_rule.collect())
     ]
 
 

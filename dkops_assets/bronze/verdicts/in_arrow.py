@@ -327,6 +327,7 @@ class _Judge:
             files=tuple(label for label, _ in shown),
             example=example,
             places=tuple(places) if self._staged.plan.hides_records else (),
+            counts_by_file={label: breach.count for label, breach in labelled},
         )
 
     def _build_stamps_by_file(self, types: Mapping[str, Type]) -> dict[str, pa.Array]:

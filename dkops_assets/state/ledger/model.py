@@ -17,6 +17,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.errors import StateError
 from dkops_assets.graph.technical_columns import FILE_ID
+from dkops_assets.state.ledger.breaches import DeliveryBreach
 from dkops_assets.state.ledger.readings import Readings
 
 _REMEMBERED_WITHDRAWALS = 100  # A reader that is further behind compares everything.
@@ -194,6 +195,7 @@ class Ledger:
         stream: The position in a source that Spark reads itself.
         rowless: The loaded deliveries that have no rows.
         readings: How the deliveries were read.
+        breaches: What recent deliveries had quarantined or rescued, for each check.
         sizes: Those of recent deliveries or snapshots, oldest first, for `expect.usual_rows`.
         shortfalls: By a delivery's number, the content that a limit of `expect` has refused. Here
             and below, content is named by `identify_content`.
@@ -222,6 +224,7 @@ class Ledger:
     stream: StreamPosition = field(default_factory=StreamPosition)
     rowless: RowlessDeliveries = field(default_factory=RowlessDeliveries)
     readings: Readings = field(default_factory=Readings)
+    breaches: list[DeliveryBreach] = field(default_factory=list)
     sizes: list[ArrivalSize] = field(default_factory=list)
     shortfalls: dict[int, str] = field(default_factory=dict)
     broken_limits: dict[str, str] = field(default_factory=dict)
