@@ -173,7 +173,7 @@ def _update_failures(
         return None
 
     deleted = _find_deleted_positions(table, by_file)
-    updated = {}
+    updated: dict[str, list[_Failure]] = {}
     for name, failures in by_file.items():
         deleted_positions = deleted.get(name, set())
         updated[name] = []

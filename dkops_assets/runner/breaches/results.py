@@ -51,6 +51,7 @@ def describe_table(
     breaches = find_row_breaches(entity, table, list_warning_checks(entity), finder)
     found = build_check_results(entity.table, Tally(0, breaches=breaches))
     found += _describe_standing_rows(engine, entity, finder)
+    found = [_add_details_of_write(result, written) for result in found]
 
     rejections_path = f"{folder}/rejections.json"
     write_fingerprint = _fingerprint_last_write(entity, table)
@@ -154,6 +155,19 @@ def _describe_standing_rows(
             result = replace(result, message=message, fates=("waiting",))
         results.append(result)
     return results
+
+
+def _add_details_of_write(result: CheckResult, written: Sequence[CheckResult]) -> CheckResult:
+    """Add to a failed result what only the write knows: the files and values of its own rows."""
+    own = next((other for other in written if other.name == result.name), None)
+    if result.passed or not own or own.passed or not own.examples:
+        return result
+    if not result.samples:  # No key may be shown, so only the place in a file points to a row.
+        cause = own.message.removeprefix(f"{own.name}: ")
+        return replace(result, message=f"{result.message}\nIn this write: {cause}")
+    if set(own.samples) <= set(result.samples):  # Otherwise the example may not be in the table.
+        return replace(result, examples=own.examples)
+    return result
 
 
 def _select_rejections(entity: Entity, written: Sequence[CheckResult]) -> list[CheckResult]:
