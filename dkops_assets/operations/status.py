@@ -1,10 +1,12 @@
 """Finds each entity's condition for `dkops status`, from its table, state and last execution."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
+from dkops_assets.background import results_in_order
 from dkops_assets.bronze.periods.punctuality import judge_periods
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
@@ -24,6 +26,8 @@ _HIDDEN_ERROR = (
     "Run it again to see the cause."
 )
 _MAX_WAITING_NAMES = 20
+
+_Visitor = Callable[[TableView[Any], "Status"], None]
 
 
 @dataclass
@@ -61,16 +65,23 @@ class Status:
     missing_periods: list[str] = field(default_factory=list)
 
 
-def find_statuses(engine: Engine, entities: Sequence[Entity]) -> list[Status]:
+def find_statuses(
+    engine: Engine, entities: Sequence[Entity], visit: _Visitor | None = None
+) -> list[Status]:
     """Return the status of each entity. One that cannot be inspected has the cause as its `error`.
 
     Args:
         entities: Upstream first, so that a table which is behind makes its readers behind too.
+        visit: Is called, on some thread, with the view and status of each table of ours. With it, a
+            caller that wants to know more need not open the table again.
     """
     executions = read_last_runs(engine)
     statuses: dict[Key, Status] = {}
-    for entity in entities:
-        status = _find_status(engine, entity, executions.get(entity.key))
+    inspections = [
+        partial(_find_status, engine, entity, executions.get(entity.key), visit)
+        for entity in entities
+    ]
+    for entity, status in zip(entities, results_in_order(inspections), strict=True):
         statuses[entity.key] = status
         inputs_behind = [
             key.entity for key in entity.upstream if key in statuses and statuses[key].behind
@@ -82,7 +93,9 @@ def find_statuses(engine: Engine, entities: Sequence[Entity]) -> list[Status]:
     return list(statuses.values())
 
 
-def _find_status(engine: Engine, entity: Entity, execution: dict[str, Any] | None) -> Status:
+def _find_status(
+    engine: Engine, entity: Entity, execution: dict[str, Any] | None, visit: _Visitor | None
+) -> Status:
     """Return an entity's status by itself, given its last row in the control table."""
     status = Status(*entity.key)
     if execution:
@@ -94,7 +107,7 @@ def _find_status(engine: Engine, entity: Entity, execution: dict[str, Any] | Non
         with engine.errors():
             if status.error and _may_quote_hidden_values(engine, entity, status.last_run_at):
                 status.error = _HIDDEN_ERROR
-            _inspect_table(engine, entity, status)
+            _inspect_table(engine, entity, status, visit)
     except DkopsError as error:
         status.error = str(error)
     redact = engine.settings.redact
@@ -115,7 +128,7 @@ def _may_quote_hidden_values(engine: Engine, entity: Entity, failed_at: datetime
     return failed_at.astimezone(UTC) < unsafe_until
 
 
-def _inspect_table(engine: Engine, entity: Entity, status: Status) -> None:
+def _inspect_table(engine: Engine, entity: Entity, status: Status, visit: _Visitor | None) -> None:
     """Fill in `status` from the entity's table and state. What is filled before an error stays."""
     if entity.external:
         view = None
@@ -136,6 +149,8 @@ def _inspect_table(engine: Engine, entity: Entity, status: Status) -> None:
     if view:
         status.missing_periods = judge_periods(view).missing
         _inspect_pending_work(view, status)
+        if visit:
+            visit(view, status)
 
 
 def _inspect_pending_work(view: TableView[Any], status: Status) -> None:
