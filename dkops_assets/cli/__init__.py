@@ -9,6 +9,7 @@ commands:
 - `servers.py`: dev, engine
 - `governance.py`: check, map, ls
 - `queries.py`: show, sql, status, diff
+- `trace.py`: trace
 - `upkeep.py`: plan, apply, maintain
 - `repairs.py`: files, retract, erase
 - `authoring.py`: init, infer, new, odcs

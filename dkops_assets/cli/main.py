@@ -17,6 +17,7 @@ _MODULE_OF_COMMAND = {
     "ls": "governance",
     "show": "queries",
     "sql": "queries",
+    "trace": "trace",
     "status": "queries",
     "plan": "upkeep",
     "apply": "upkeep",

@@ -3,6 +3,7 @@
 These files only read:
     status            `dkops status`: each table's size, and whether it is behind or stale.
     query             `dkops sql`: a read-only query over the entities.
+    trace/            `dkops trace`: the input rows, events and files behind some rows.
     diff, file_diff   `dkops diff`, of rows and of a consumer's files.
     scratch_build     what today's contracts would give, built outside the lake.
     rehearsal/        what a run would change, found by making it on copies outside the lake.
