@@ -37,10 +37,12 @@ from dkops_assets.orchestration.specs import build_check_specs
 from dkops_assets.runner.checks import check_stored, refusing_check_names
 from dkops_assets.runner.export_run import publish
 from dkops_assets.state.check_history import record_checks
-from dkops_assets.validation.outcome import CheckResult, Outcome
+from dkops_assets.tables.inputs import open_quarantine
+from dkops_assets.validation.outcome import SCHEMA, CheckResult, Outcome
 
 StepContext = dg.AssetExecutionContext | dg.AssetCheckExecutionContext
 CheckEvent = dg.AssetCheckResult | dg.AssetCheckEvaluation
+_QUARANTINE_SIZE = "rows_in_quarantine"  # in the metadata of materializations, and of checks
 
 
 class StepObserver(Protocol):
@@ -181,8 +183,10 @@ def _report_outcome(
     for warning in outcome.warnings:
         context.log.warning(warning)
     # An unchanged table is materialized too: Dagster skips an asset if any parent is skipped.
+    quarantined = None
     if outcome.status != "failed":
         metadata = build_outcome_metadata(outcome) | _preview_table(context, scope, entity)
+        quarantined = metadata.get(_QUARANTINE_SIZE)
         version = dg.DataVersion(str(outcome.version))
         yield dg.MaterializeResult(
             asset_key=asset, value=outcome, metadata=metadata, data_version=version
@@ -192,7 +196,8 @@ def _report_outcome(
     selected = _find_selected_checks(context, entity)
     evaluated = {check.name: check for check in outcome.checks if check.name in selected}
     for name, check in evaluated.items():
-        yield _build_check_event(scope, entity, selected[name], check, outcome.error)
+        event = _build_check_event(scope, entity, selected[name], check, outcome.error)
+        yield _add_quarantine_size(event, entity, check, quarantined)
 
     if outcome.status == "failed":
         not_evaluated = [
@@ -213,12 +218,38 @@ def _check_stored_table(context: StepContext, scope: Scope, entity: Entity) -> I
             checks = check_stored(engine, entity, list(selected), findings)
     except DkopsError as error:
         raise dg.Failure(engine.settings.redact(str(error))) from None
+    quarantined = _count_quarantined(context, entity)
     warning = record_checks(engine, entity.key, checks, context.run.run_id)
     if warning:
         context.log.warning(warning)
     for check in checks:
         if check.name in selected:
-            yield _build_check_event(scope, entity, selected[check.name], check, error=None)
+            event = _build_check_event(scope, entity, selected[check.name], check, error=None)
+            yield _add_quarantine_size(event, entity, check, quarantined)
+
+
+def _count_quarantined(context: StepContext, entity: Entity) -> int | None:
+    """Return the size of a Bronze table's quarantine. A failure only warns, and gives None."""
+    if not entity.kind.ingest:
+        return None
+    engine = _get_engine(context)
+    try:
+        with interruptible(), engine.errors_of(entity):
+            quarantine = open_quarantine(engine, entity)
+            return quarantine.row_count if quarantine else 0
+    except DkopsError as error:
+        context.log.warning(f"{entity.name}'s quarantine cannot be counted: {error}")
+        return None
+
+
+def _add_quarantine_size(
+    event: CheckEvent, entity: Entity, check: CheckResult, size: int | None
+) -> CheckEvent:
+    """Return a check's event, with the quarantine's size if the check can fill that in Bronze."""
+    quarantining = [other.name for other in entity.table.checks if other.on_failure == "quarantine"]
+    if size is None or not entity.kind.ingest or check.name not in (SCHEMA, *quarantining):
+        return event
+    return event.with_metadata({**event.metadata, _QUARANTINE_SIZE: dg.MetadataValue.int(size)})
 
 
 def _build_check_event(

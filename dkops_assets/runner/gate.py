@@ -9,7 +9,7 @@ history* gets one for each result of a check.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -110,8 +110,18 @@ def fail_run(run: Run, error: Exception, needs_record: bool = True) -> Outcome:
         error.__cause__ = None
         error.__context__ = None
     run.failure = error
+    if run.outcome.rows_quarantined:  # An earlier write of this run has set records aside.
+        warn_of_failed_checks(run.outcome, run.outcome.checks)
     run.outcome.checks = list(getattr(error, "checks", ()))
     return _finish_run(run, needs_record)
+
+
+def warn_of_failed_checks(outcome: Outcome, results: Iterable[CheckResult]) -> None:
+    """Add a warning for each failed one of some results, which the outcome's checks will lack."""
+    for result in results:
+        if not result.passed:
+            reason = result.message.removeprefix(f"{result.name}: ")
+            outcome.warn(f"check {result.name}: {reason}")
 
 
 def admit(engine: Engine, subject: Entity | Consumer, only_removes: bool = False) -> None:

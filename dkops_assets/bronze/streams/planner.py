@@ -203,7 +203,9 @@ def _write_pulled_rows(
 
     staged = stage_pull(view, ingest.contract, _describe_pull(view, ingest, rows))
     yield remark_on_placement(staged)
-    provenance = PullProvenance(change.ledger.batch, view.now, day=view.options.date)
+    provenance = PullProvenance(
+        change.ledger.batch, view.now, ledger=change.ledger, day=view.options.date
+    )
     write = yield from plan_delivery(view, ingest.contract, staged, provenance, change.mode)
     return (yield change.plan_write(write))
 

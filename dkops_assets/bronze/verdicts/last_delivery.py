@@ -13,11 +13,15 @@ from typing import TYPE_CHECKING, Literal
 
 from dkops_assets.contracts.models.checks import Check
 from dkops_assets.engine.sql import quote_literal
+from dkops_assets.graph.model import Entity
 from dkops_assets.graph.technical_columns import FILE_ID, LOAD, TOMBSTONE
 from dkops_assets.state.ledger.breaches import DeliveryBreach, add_breaches, forget_breaches
 from dkops_assets.state.ledger.model import Entry, Ledger
+from dkops_assets.state.run_options import RunOptions
+from dkops_assets.state.store import stored_ledger
 from dkops_assets.state.view import TableView
-from dkops_assets.tables.snapshot import open_table
+from dkops_assets.tables.snapshot import Snapshot, open_table
+from dkops_assets.tables.staging import own_state_folder
 from dkops_assets.validation.aggregates import find_aggregate_breaches
 from dkops_assets.validation.outcome import SCHEMA, CheckResult
 from dkops_assets.validation.rules import (
@@ -81,9 +85,12 @@ def note_breaches(origin: "Provenance", breaches: Sequence[Breach]) -> None:
     ledger.breaches = add_breaches(forget_breaches(ledger.breaches, judged_now), noted)
 
 
-def find_last_delivery_breaches(view: TableView[Ledger]) -> list[Breach]:
+def find_last_delivery_breaches(entity: Entity, table: Snapshot) -> list[Breach]:
     """Return how a Bronze table's last delivery breaks `schema` and the declared checks."""
-    ledger = view.cursor or Ledger()
+    engine = table.engine
+    ledger = stored_ledger(engine, entity)
+    folder = own_state_folder(engine, entity.key)
+    view: TableView[Ledger] = TableView(engine, entity, RunOptions.of_today(), folder, table=table)
     delivery = _find_last_delivery(view, ledger)
     return _find_breaches(view, ledger, delivery, view.entity.table.checks)
 
@@ -154,9 +161,13 @@ def _find_newest_entry(view: TableView[Ledger], ledger: Ledger) -> tuple[str, En
 def _find_breaches(
     view: TableView[Ledger], ledger: Ledger, delivery: _Delivery | None, checks: Sequence[Check]
 ) -> list[Breach]:
-    """Return what a delivery had set aside, and how its stored rows break some checks."""
+    """Return what a delivery had set aside, and how its stored rows break some checks.
+
+    If there is no delivery, any rows are another tool's, and all of them are judged.
+    """
     if not delivery:
-        return []
+        has_rows = view.table and view.table.row_count
+        return _judge_stored_rows(view, None, checks) if has_rows else []
     return _recall_breaches(view, ledger, delivery) + _judge_stored_rows(view, delivery, checks)
 
 
@@ -187,13 +198,18 @@ def _count_quarantined(view: TableView[Ledger], delivery: _Delivery) -> int:
 
 
 def _judge_stored_rows(
-    view: TableView[Ledger], delivery: _Delivery, checks: Sequence[Check]
+    view: TableView[Ledger], delivery: _Delivery | None, checks: Sequence[Check]
 ) -> list[Breach]:
     """Return the breaches of some declared checks by a delivery's rows. Only this needs Spark."""
     if not checks or not view.table:
         return []
     table = view.entity.table
-    rows = view.table.frame_above(LOAD, delivery.load - 1).where(delivery.condition)
+    if delivery:
+        rows = view.table.frame_above(LOAD, delivery.load - 1).where(delivery.condition)
+        file = quote_literal(delivery.label)
+    else:
+        rows = view.table.frame()
+        file = "NULL"
     hidden = view.engine.privacy.hidden(view.entity)
     has_values = f"{TOMBSTONE} IS NOT TRUE" if view.table.column(TOMBSTONE) else "true"
     rules = []
@@ -205,7 +221,7 @@ def _judge_stored_rows(
     breaches = []
     if rules:
         judged = judge_by_rules(rows, rules)
-        breaches += count_verdicts(judged, rules, quote_literal(delivery.label)).breaches
+        breaches += count_verdicts(judged, rules, file).breaches
     if any(check.aggregate for check in checks):
         breaches += find_aggregate_breaches(table, rows)
     return breaches
