@@ -9,7 +9,11 @@ commands:
 - `servers.py`: dev, engine
 - `governance.py`: check, map, ls
 - `queries.py`: show, sql, status, diff
+<<<<<<< Updated upstream
 - `trace.py`: trace
+=======
+- `report.py`: report
+>>>>>>> Stashed changes
 - `upkeep.py`: plan, apply, maintain
 - `repairs.py`: files, retract, erase
 - `authoring.py`: init, infer, new, odcs

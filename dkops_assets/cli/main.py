@@ -19,6 +19,7 @@ _MODULE_OF_COMMAND = {
     "sql": "queries",
     "trace": "trace",
     "status": "queries",
+    "report": "report",
     "plan": "upkeep",
     "apply": "upkeep",
     "diff": "queries",

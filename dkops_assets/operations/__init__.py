@@ -2,6 +2,7 @@
 
 These files only read:
     status            `dkops status`: each table's size, and whether it is behind or stale.
+    report/           `dkops report`: what is wrong now, and each table's history, as a page.
     query             `dkops sql`: a read-only query over the entities.
     trace/            `dkops trace`: the input rows, events and files behind some rows.
     diff, file_diff   `dkops diff`, of rows and of a consumer's files.
