@@ -11,6 +11,7 @@ from tests.support import Shop
 @pytest.fixture
 def shop(tmp_path, monkeypatch):
     """A project that must do without Spark, as a Bronze table without SQL can."""
+    monkeypatch.delenv("SPARK_REMOTE", raising=False)
     no_spark = property(lambda _: pytest.fail("needs Spark"))
     monkeypatch.setattr("dkops_assets.engine.session.Engine.spark", no_spark)
     return Shop(tmp_path / "shop")

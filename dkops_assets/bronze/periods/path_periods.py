@@ -3,13 +3,13 @@
 The path is asked, and not the table, because a file without rows is a delivery too.
 """
 
+import re
 from datetime import UTC, datetime, timedelta
 
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.models.table import Column
 from dkops_assets.contracts.periods import Calendar, Period, is_plausible, parse_period
 from dkops_assets.contracts.types.spark_types import TIME_KINDS
-from dkops_assets.formats.columns.path_values import capture_path_values
 from dkops_assets.formats.values.model import UNKNOWN, Convention, Misfit
 from dkops_assets.formats.values.reader import ValueReader
 
@@ -28,7 +28,7 @@ class PathPeriods:
 
     def __init__(self, calendar: Calendar, source: Source, column: Column, time_zone: str) -> None:
         self._calendar = calendar
-        self._source = source
+        self._pattern = re.compile(str(source.columns_from_path))
         self._type = column.data_type
         groups = {group.lower(): group for group in source.path_columns}
         self._group = groups[column.name.lower()]
@@ -39,9 +39,10 @@ class PathPeriods:
 
     def find_period(self, name: str) -> Period | None:
         """Return the period of the file with this path in the feed, or None if it names none."""
-        text = (capture_path_values(name, self._source) or {}).get(self._group)
-        if not text:
+        match = self._pattern.search(name)
+        if not match or not match[self._group]:
             return None
+        text = match[self._group]
         if text not in self._period_by_text:
             self._period_by_text[text] = self._read_period(text)
         return self._period_by_text[text]

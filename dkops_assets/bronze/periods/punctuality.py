@@ -126,6 +126,8 @@ class DeliveryPlacer:
         expect = ingest.contract.expect
         time_zone = view.engine.settings.project.timezone
         self.calendar = build_calendar(expect, time_zone)
+        # The files of a batch share their time of arrival, which is then worked out only once.
+        self._arrival_times: dict[tuple[float, str], datetime] = {}
         self._paths = None
         if expect.period:
             # Imported here, because it loads NumPy.
@@ -152,11 +154,17 @@ class DeliveryPlacer:
         if not seconds and isinstance(delivery, Entry):
             # A rebuilt entry has the time of its load here, and an older one that of its file.
             seconds = delivery.modified
-        loaded_at = datetime.fromtimestamp(seconds, UTC)
-        day = loaded_at.astimezone(self.calendar.zone).date()
-        if not delivery.date or day.isoformat() == delivery.date:
-            return loaded_at
-        midnight = datetime.fromisoformat(delivery.date)
+        key = (seconds, delivery.date)
+        if key not in self._arrival_times:
+            self._arrival_times[key] = self._keep_to_day(seconds, delivery.date)
+        return self._arrival_times[key]
+
+    def _keep_to_day(self, seconds: float, day: str) -> datetime:
+        """Return the time if it lies on the day, or no day is known, and else the day's start."""
+        moment = datetime.fromtimestamp(seconds, UTC)
+        if not day or moment.astimezone(self.calendar.zone).date().isoformat() == day:
+            return moment
+        midnight = datetime.fromisoformat(day)
         return self.calendar.find_start_time(Period(midnight, "day"))
 
 
