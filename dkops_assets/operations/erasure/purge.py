@@ -14,6 +14,7 @@ from dkops_assets.errors import DkopsError, OwnershipError, StateError
 from dkops_assets.governance.evaluation import current_report
 from dkops_assets.graph.model import Consumer, Entity, Key
 from dkops_assets.operations.maintenance import find_lagging_streams, open_side_tables
+from dkops_assets.runner.breaches.results import breaches_folder
 from dkops_assets.runner.export_run import clear_staging
 from dkops_assets.runner.flow_run import FlowRun, load_read_only_view
 from dkops_assets.runner.gate import admit, execute_run
@@ -146,6 +147,7 @@ def _purge_table(run: TableRun, result: PurgeResult, note: Callable[[str], None]
 
     if isinstance(run, FlowRun):
         run.forget_samples()
+    engine.storage.remove_tree(breaches_folder(engine, entity))
     folder = own_state_folder(engine, entity.key)
     # Silver's summary is a cache made from the source's rows, which a later run can make again.
     engine.storage.remove_tree(f"{folder}/summary")
