@@ -22,6 +22,7 @@ from dkops_assets.engine.jvm.jars import fetch_jars, list_required_jars
 
 WORKLOADS = {
     "csv": workloads.measure_csv,
+    "expect": workloads.measure_expectations,
     "json": workloads.measure_json,
     "nested": workloads.measure_nested_json,
     "xml": workloads.measure_xml,

@@ -86,6 +86,21 @@ def measure_csv(bench: Bench) -> Figures:
     )
 
 
+def measure_expectations(bench: Bench) -> Figures:
+    """Time the load of a large CSV file to Bronze, with every limit of `expect` and with none."""
+    rows = bench.scale_size(LARGE_FILE_ROWS)
+    feed = Feed("orders", NARROW)
+    limited = bench.make_ours(f"expect-{rows}", [replace(feed, has_limits=True)])
+    plain = bench.make_ours(f"no-expect-{rows}", [feed])
+    for side in (limited, plain):
+        side.land(feed, [bench.data.plain_csv("orders", NARROW, rows)])
+    measures = {
+        "ours": partial(_time_first_load, limited),
+        "no expectations": partial(_time_first_load, plain),
+    }
+    return bench.take_turns(measures, partial(require_equal, [limited, plain], rows))
+
+
 def measure_json(bench: Bench) -> Figures:
     """Time the load of a large file of flat JSON lines to Bronze."""
     rows = bench.scale_size(LARGE_FILE_ROWS)
