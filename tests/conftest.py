@@ -1,6 +1,7 @@
 """The fixtures that all tests share, and the rules by which tests are sorted into suites."""
 
 import os
+import shutil
 
 import pytest
 from hypothesis import settings
@@ -69,3 +70,14 @@ def mesh(tmp_path, monkeypatch):
     for name in ("GITHUB_ACTIONS", "GITHUB_WORKSPACE"):
         monkeypatch.delenv(name, raising=False)
     return Mesh(tmp_path / "mesh")
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    """A real browser, for the pages of the map and the report."""
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        yield browser
+        browser.close()

@@ -1,10 +1,9 @@
 """The map's page in a real browser."""
 
-import shutil
 from itertools import combinations
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.mesh import Mesh, large_mesh
 
@@ -15,14 +14,6 @@ BOXES = (
     "nodes => nodes.map("
     "n => [n.dataset.id, n.offsetLeft, n.offsetTop, n.offsetWidth, n.offsetHeight])"
 )
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        yield browser
-        browser.close()
 
 
 @pytest.fixture
