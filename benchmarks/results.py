@@ -75,6 +75,8 @@ ROWS = [
         ("the 10th",),
         Target("1.3 of the 10th", 1.3, "the 10th"),
     ),
+    Row("A report on a year of 200 tables", "report", (), Target("Under 10 s", 10)),
+    Row("That report's page", "report", (), Target("Under 5 MB", 5), ours="the page", unit="MB"),
     Row(
         "Peak memory for 50 million rows of CSV",
         "memory",
