@@ -14,7 +14,7 @@ from dkops_assets.governance.evaluation import (
     resolve_domain_name,
     select_domain_findings,
 )
-from dkops_assets.graph.expectations import EVERY, expectation_check_name
+from dkops_assets.graph.expectations import EVERY, expectation_check_name, list_expectations
 from dkops_assets.graph.model import Consumer, Entity
 from dkops_assets.graph.project import Project
 from dkops_assets.operations.report.feeds import Feeds
@@ -36,9 +36,9 @@ from dkops_assets.operations.report.problems import (
 from dkops_assets.operations.report.timeline import build_timeline
 from dkops_assets.operations.report.wording import format_count
 from dkops_assets.operations.status import Status, find_statuses
-from dkops_assets.runner.checks import check_names
+from dkops_assets.runner.checks import check_names, up_to_date_name
 from dkops_assets.state.control import read_last_runs
-from dkops_assets.validation.outcome import FRESHNESS, GOVERNANCE
+from dkops_assets.validation.outcome import FRESHNESS, GOVERNANCE, PRIMARY_KEY, SCHEMA
 from dkops_assets.validation.verdict import format_list
 
 
@@ -214,9 +214,17 @@ def _describe_checks(entity: Entity, status: Status, history: History) -> list[C
         by_the_clock[FRESHNESS] = not status.late
     if status.rows is not None and expects_periods(entity):
         by_the_clock[expectation_check_name(entity, EVERY)] = not status.missing_periods
+    descriptions = {
+        SCHEMA: "Records fit the declared columns.",
+        PRIMARY_KEY: "No key is repeated.",
+        FRESHNESS: f"The data changes at least every {entity.table.freshness}.",
+        up_to_date_name(entity): "The table is what a rebuild would give.",
+    }
+    descriptions |= {item.check: item.description for item in list_expectations(entity)}
     checks = []
     for name in check_names(entity):
         check = history.describe_check(entity.key, name)
+        check = replace(check, description=descriptions.get(name, ""))
         if name in by_the_clock:
             check = replace(check, passes_now=by_the_clock[name], failing_rows=0)
         if name != GOVERNANCE and (name in declared or check.passes_now is not None):

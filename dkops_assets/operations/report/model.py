@@ -70,6 +70,7 @@ class CheckReport:
         passed, failed: How often it did so in the report's time.
         passes_now, severity, failing_rows, checked_at: Of its newest result, however old that is.
             `passes_now` and `checked_at` are None if it has no result.
+        description: What a built-in check demands.
     """
 
     name: str
@@ -80,6 +81,7 @@ class CheckReport:
     severity: Severity = "warning"
     failing_rows: int = 0
     checked_at: datetime | None = None
+    description: str = ""
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,10 @@ const dayFormat = new Intl.DateTimeFormat("en-GB", {
 });
 const stepLabels = report.steps.map((day) => dayFormat.format(new Date(day)));
 const stepName = { 1: "day", 7: "week" }[report.step_days] ?? `${report.step_days / 7} weeks`;
+const DAY_MS = 86_400_000;
+const firstStepDays = (new Date(report.steps[1]) - new Date(report.steps[0])) / DAY_MS;
 const shortNumber = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 2 });
-const LONGEST_LABEL = 18;
+const LONGEST_LABEL = 20;
 
 // Charts
 
@@ -25,28 +27,34 @@ function count(number, noun) {
 }
 
 function describeStep(index) {
-  return report.step_days === 1 ? stepLabels[index] : `From ${stepLabels[index]}`;
+  if (report.step_days === 1) return stepLabels[index];
+  return `${count(index ? report.step_days : firstStepDays, "day")} from ${stepLabels[index]}`;
 }
 
-// Returns a series of points that have one shape and one colour.
+// Returns a series of points that have one shape and one colour. Each has a `step`, `y` and `text`.
 function makeMarks(label, shape, colourName, points) {
   return {
     type: "line",
     label,
-    data: points,
+    data: points.map((point) => ({ ...point, x: stepLabels[point.step] })),
     showLine: false,
     clip: false,
     pointStyle: shape,
-    pointRadius: shape === "circle" ? 3 : 5,
+    pointRadius: shape === "circle" ? 3 : 4.5,
     pointHitRadius: 8,
-    borderWidth: shape === "crossRot" ? 2.5 : 0,
+    borderWidth: shape === "crossRot" ? 2 : 0,
     borderColor: colour(colourName),
     backgroundColor: colour(colourName),
   };
 }
 
-// Returns the options that all charts share, around one chart's vertical axis and tooltip.
-function makeOptions(yAxis, tooltip) {
+// Returns the options that all charts share, around one chart's vertical axis.
+function makeOptions(yAxis) {
+  const title = ([item]) => describeStep(item.parsed.x);
+  const label = (item) => item.raw.text ?? `${item.dataset.label}: ${item.formattedValue}`;
+  // The caption says what the bars are, so the legend explains only the marks.
+  const filter = (item, data) => data.datasets[item.datasetIndex].type === "line";
+  const legendLabels = { usePointStyle: true, boxWidth: 7, boxHeight: 7, filter };
   const ticks = { maxRotation: 0, autoSkipPadding: 24 };
   return {
     locale: "en",
@@ -57,50 +65,48 @@ function makeOptions(yAxis, tooltip) {
       y: { border: { display: false }, grid: { color: colour("rule") }, ...yAxis },
     },
     plugins: {
-      legend: { align: "end", labels: { usePointStyle: true, boxWidth: 7, boxHeight: 7 } },
-      tooltip: { displayColors: false, callbacks: tooltip },
+      legend: { align: "end", labels: legendLabels },
+      tooltip: { displayColors: false, callbacks: { title, label } },
     },
   };
 }
 
 // Returns a chart with a bar for each step, and perhaps marks on its base line.
 function makeBarChart(label, colourName, values, marks = []) {
+  // A first step that is shorter than the others is pale, so that it is not taken for a drop.
+  const isShort = (step) => step === 0 && firstStepDays < report.step_days;
+  const solid = colour(colourName);
   const bars = {
     label,
     data: values,
-    backgroundColor: colour(colourName),
-    pointStyle: "rect",
+    backgroundColor: values.map((_, step) => (isShort(step) ? `${solid}55` : solid)),
     maxBarThickness: 36,
     order: 1, // behind the marks
   };
   const ticks = { maxTicksLimit: 5, precision: 0, callback: (value) => shortNumber.format(value) };
-  const tooltip = {
-    title: ([item]) => describeStep(item.parsed.x),
-    label: (item) => item.raw.text ?? `${label}: ${item.formattedValue}`,
-  };
   return {
     type: "bar",
     data: { labels: stepLabels, datasets: [bars, ...marks] },
-    options: makeOptions({ beginAtZero: true, ticks }, tooltip),
+    options: makeOptions({ beginAtZero: true, ticks }),
   };
 }
 
 // Returns a chart of marks in named rows. A point's `y` is the name of its row.
-function makeMarkChart(labels, rows, marks) {
+function makeMarkChart(rows, marks) {
   const shorten = (name) =>
     name.length > LONGEST_LABEL ? `${name.slice(0, LONGEST_LABEL - 1)}…` : name;
   const ticks = { autoSkip: false, callback: (index) => shorten(rows[index]) };
   const yAxis = { type: "category", labels: rows, offset: true, grid: { display: false }, ticks };
   return {
     type: "line",
-    data: { labels, datasets: marks },
-    options: makeOptions(yAxis, { label: (item) => item.raw.text }),
+    data: { labels: stepLabels, datasets: marks },
+    options: makeOptions(yAxis),
   };
 }
 
 function makeVolumeChart(history) {
   const failures = history.failed_runs
-    .map((runs, step) => ({ x: step, y: 0, text: count(runs, "failed run"), runs }))
+    .map((runs, step) => ({ step, y: 0, text: count(runs, "failed run"), runs }))
     .filter((point) => point.runs);
   const marks = failures.length ? [makeMarks("A run failed", "crossRot", "error", failures)] : [];
   return makeBarChart("Rows written", "bar", history.rows_written, marks);
@@ -111,7 +117,7 @@ function makeCheckChart(checks) {
   const failures = [];
   for (const { name, history } of checks) {
     stepLabels.forEach((_, step) => {
-      const point = { x: step, y: name };
+      const point = { step, y: name };
       if (history.failed[step]) {
         const rows = history.failing_rows[step];
         const extent = rows ? `, on up to ${count(rows, "row")}` : "";
@@ -123,7 +129,7 @@ function makeCheckChart(checks) {
     });
   }
   const names = checks.map((check) => check.name);
-  return makeMarkChart(stepLabels, names, [
+  return makeMarkChart(names, [
     makeMarks("Passed", "circle", "calm", passes),
     makeMarks("Failed", "crossRot", "error", failures),
   ]);
@@ -137,12 +143,12 @@ function makePunctualityChart(periods) {
   ];
   const marks = rows.map(([name, shape, colourName, counts]) => {
     const points = counts
-      .map((number, step) => ({ x: step, y: name, text: `${name}: ${count(number, "period")}` }))
-      .filter((point) => counts[point.x]);
+      .map((number, step) => ({ step, y: name, text: `${name}: ${count(number, "period")}` }))
+      .filter((point) => counts[point.step]);
     return makeMarks(name, shape, colourName, points);
   });
   const names = rows.map(([name]) => name);
-  return makeMarkChart(stepLabels, names, marks);
+  return makeMarkChart(names, marks);
 }
 
 function addFigure(container, caption, height, configuration) {
@@ -172,7 +178,8 @@ function drawCharts(container) {
     addFigure(container, "Checks", 64 + 22 * checks.length, makeCheckChart(checks));
   }
   if (punctuality) {
-    addFigure(container, "Deliveries, by when they were due", 130, makePunctualityChart(punctuality));
+    const chart = makePunctualityChart(punctuality);
+    addFigure(container, "Deliveries, by when they were due", 130, chart);
   }
 }
 

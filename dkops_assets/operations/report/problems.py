@@ -20,7 +20,7 @@ from dkops_assets.runner.checks import up_to_date_name
 from dkops_assets.state.published_files import load_published
 from dkops_assets.validation.outcome import FRESHNESS, SCHEMA
 
-_MOST_LISTED = 6
+_MOST_LISTED = 4
 
 
 @dataclass(frozen=True)
@@ -113,8 +113,8 @@ def _blocks_writes(check: CheckReport) -> bool:
 
 
 def _describe_failing_check(check: CheckReport) -> str:
-    if check.name == SCHEMA:
-        return "Some of the data does not fit the columns that the contract declares."
+    if check.name == SCHEMA and check.failing_rows:
+        return f"The declared columns do not fit {format_count(check.failing_rows, 'record')}."
     if check.failing_rows:
         return f'The check "{check.name}" fails on {format_count(check.failing_rows, "row")}.'
     return f'The check "{check.name}" fails.'

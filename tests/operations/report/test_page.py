@@ -16,6 +16,13 @@ HAS_BAR = """canvas => {
   const { data } = canvas.getContext("2d").getImageData(0, 40, canvas.width, canvas.height);
   return data.some((red, at) => at % 4 === 0 && data[at + 2] > red + 100);
 }"""
+# The steps at which a chart has marks, counted back from today.
+MARKED_STEPS = """canvas => {
+  const chart = Chart.getChart(canvas);
+  const marks = chart.getSortedVisibleDatasetMetas().flatMap((series) => series.data);
+  const today = chart.data.labels.length - 1;
+  return marks.map((mark) => today - chart.scales.x.getValueForPixel(mark.x));
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -68,6 +75,7 @@ def test_a_table_is_found_and_only_then_drawn_and_markup_stays_text(chromium, pa
             ["Rows written per day", "Records quarantined per day", "Checks"]
         )
         assert orders.locator("canvas").first.evaluate(HAS_BAR)
+        assert set(orders.locator("canvas").last.evaluate(MARKED_STEPS)) == {0}
         expect(orders.locator(".description")).to_have_text(MARKUP)
 
         page.get_by_role("link", name="shop.bronze_stock").first.click()
