@@ -54,6 +54,12 @@ ROWS = [
         Target("The floor's time for the plain file", 1, "floor"),
         ours="ours, Spanish",
     ),
+    Row(
+        "The plain CSV, with every limit of `expect`",
+        "expect",
+        ("no expectations",),
+        Target("1.1 of the load without", 1.1, "no expectations"),
+    ),
     Row("5 million rows of JSON", "json", ("floor",), Target("0.8 of the floor", 0.8, "floor")),
     Row("1 million records of nested JSON", "nested", ("floor",)),
     Row("1 million records of XML", "xml", ("floor",)),
