@@ -131,6 +131,29 @@ CASES = {
         "k = 2 AND v = 3",
         [3],
     ),
+    "awkward text": (
+        """select /*+ COALESCE(1) */ all `x y`.k, 2L * y.offset v /* from ( */
+        from $a as `x y` cross join (select k, v as offset, r'union \\' as `from` from $b) y
+        where y.from <> ') limit' and y.k = `x y`.k and offset > 2 order by offset limit 5""",
+        "true",
+        [3, 13],
+    ),
+    "values": (
+        "SELECT k, n v FROM $a JOIN (VALUES (2, 7), (3, 8)) AS t(key, n) ON k = key",
+        "v = 7",
+        [3],
+    ),
+    "distinct with limit": (
+        "SELECT DISTINCT x.v AS k, 0 AS v FROM $a x ORDER BY k DESC LIMIT 3",
+        "k = 30",
+        [3, 6],
+    ),
+    "two semi-joins": (
+        "SELECT x.k, sum(z.v) v FROM $a x SEMI JOIN $b y USING (k) "
+        "LEFT JOIN $b z ON z.id = x.id + 12 SEMI JOIN $a w ON w.v = x.v GROUP BY x.k",
+        "k = 2",
+        [3, 6, 13, 15],
+    ),
     "in": (
         "SELECT k, v FROM $a WHERE v BETWEEN 1 AND 99 AND k IN (SELECT k FROM $b WHERE v > 1)",
         "v = 10",
@@ -176,6 +199,7 @@ def test_rows_lead_to_exactly_those_that_they_were_made_from(shop, name):
         ("SELECT k FROM a GROUP BY GROUPING SETS ((k), ())", "GROUPING SETS"),
         ("SELECT * FROM a PIVOT (sum(v) FOR k IN (1, 2))", "PIVOT"),
         ("SELECT * FROM a TABLESAMPLE (10 PERCENT)", "TABLESAMPLE"),
+        ("SELECT count(*) FROM (SELECT * FROM a LIMIT 5)", "LIMIT without ORDER BY"),
         ("SELECT * FROM a WHERE rand() < 0.5", "rand"),
         ("SELECT * FROM a WHERE day = current_date", "current_date"),
         ("SELECT * FROM a WHERE day = DATE 'today'", "today"),
@@ -212,9 +236,9 @@ def test_a_stop_gives_its_reason_and_no_rows(shop, sql, reason):
 def test_stored_rows_are_found_despite_casts_rounding_and_order(shop):
     sql = """SELECT k, sum(v / 3) AS v, collect_list(id) AS ids, map('k', k) AS m, 0 AS dropped
         FROM $a GROUP BY k"""
-    schema = "k STRING, v DOUBLE, ids ARRAY<LONG>, m MAP<STRING,LONG>"
+    schema = "k INT, v DOUBLE, ids ARRAY<LONG>, m MAP<STRING,LONG>"
     flow = Flow(shop, sql, spec=schema.replace(", ", "; "))
-    trace = flow.trace(flow.make_frame([("1", 10 + 1e-12, [2, 1], {"k": 1})], schema))
+    trace = flow.trace(flow.make_frame([(1, 10 + 1e-12, [2, 1], {"k": 1})], schema))
     assert (trace.stops, list_ids(trace)) == ([], [1, 2])
 
 
@@ -226,6 +250,23 @@ def test_a_row_with_other_values_is_followed_by_its_key_and_reported(shop):
     assert list_ids(trace) == [1, 2, 3]
     [stop] = trace.stops
     assert "other values for 1 of the rows" in stop
+
+
+@pytest.mark.long
+def test_a_quarantined_row_with_the_same_key_is_no_origin(shop):
+    check = {"name": "small", "expr": "v < 15", "on_failure": "quarantine"}
+    spec = "k LONG!; v LONG"
+    flow = Flow(shop, "SELECT * FROM $a WHERE k = 1", spec=spec, primary_key=["k"], checks=[check])
+    assert list_ids(flow.trace(flow.make_frame([(1, 11)]))) == [1]
+
+
+@pytest.mark.long
+def test_a_large_group_is_followed(shop):
+    flow = Flow(shop, "SELECT k, count(*) AS v FROM $a GROUP BY k")
+    key = flow.entity.inputs[0].key
+    flow.frames[key] = flow.spark.range(200_010).selectExpr("id", "id DIV 200000 AS k", "1L AS v")
+    trace = flow.trace(flow.make_frame([(0, 200_000)]))
+    assert (trace.stops, trace.rows[key].count()) == ([], 200_000)
 
 
 @dataclass

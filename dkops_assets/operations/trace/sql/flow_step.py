@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from sqlglot.errors import SqlglotError
 
 from dkops_assets.engine.session import Engine
+from dkops_assets.errors import SchemaError
 from dkops_assets.gold.frames import find_flow_query, replace_tables_with_views
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.operations.trace.sql.from_clause import Scope
@@ -61,7 +62,6 @@ def trace_flow_rows(
 
     Raises:
         ContractError: The query cannot be run, or reads a table that is no declared input.
-        SchemaError: The query's columns do not fit the table's contract.
     """
     from pyspark import errors
 
@@ -80,6 +80,8 @@ def trace_flow_rows(
             return _trace_query(entity, frames, chosen, Workspace(engine.spark, staging, views))
     except UntraceableError as error:
         reason = str(error)
+    except SchemaError:
+        reason = "now gives columns that do not fit the table"
     except SqlglotError:
         reason = "has a part that cannot be parsed by itself"
     except query_errors as error:  # Spark's message may show values, so only its code is given.

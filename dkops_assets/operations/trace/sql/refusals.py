@@ -30,6 +30,8 @@ def refuse_untraceable_sql(query: Query) -> None:
             raise UntraceableError(f"uses {_CONSTRUCTS[type(node)]}")
         if isinstance(node, exp.Table) and _is_recursive_read(node):
             raise UntraceableError("has a recursive CTE")
+        if isinstance(node, exp.Limit | exp.Offset) and not _is_sorted(node.parent):
+            raise UntraceableError(f"uses {node.key.upper()} without ORDER BY")
         function = _name_changing_function(node)
         if function and not _find_stamp(query, node):
             raise UntraceableError(f"uses {function}, which may give each run other rows")
@@ -69,6 +71,10 @@ def _name_changing_function(node: exp.Expr) -> str | None:
         return "unix_timestamp()"
     name = get_changing_function(node)
     return f"{name}()" if name else None
+
+
+def _is_sorted(query: exp.Expr | None) -> bool:
+    return bool(query and query.args.get("order"))
 
 
 def _is_recursive_read(table: exp.Table) -> bool:

@@ -22,8 +22,8 @@ from dkops_assets.tables.staging import Staging
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-ROW_ID = "__dkops_row"
-UNREPEATABLE = "gives other rows each time that it is run"
+_OWN_PREFIX = "__dkops_"
+ROW_ID = f"{_OWN_PREFIX}row"
 # Some rows of a relation, as a frame of their ids.
 Origin = tuple["Relation", "DataFrame"]
 # Takes some rows of a relation's frame, and returns the rows that they were made from.
@@ -66,7 +66,7 @@ class Workspace:
 
     def make_name(self) -> str:
         """Return a new name for a column of the trace's own."""
-        return f"__dkops_{next(self._numbers)}"
+        return f"{_OWN_PREFIX}{next(self._numbers)}"
 
     def create_view(self, frame: DataFrame) -> str:
         return self._views.enter_context(create_temporary_view(frame))
@@ -90,6 +90,8 @@ class Workspace:
     def add_result(self, frame: DataFrame, own_columns: Sequence[str], follow: Follow) -> Relation:
         """Stage the result of a part of the query, which ends in `own_columns` for `follow`."""
         names = frame.columns[: len(frame.columns) - len(own_columns)]
+        if any(name.startswith(_OWN_PREFIX) for name in names):
+            raise UntraceableError("has a * whose table cannot be told")
         renamed = frame.toDF(*name_by_position(len(names)), *own_columns)
         numbered = renamed.selectExpr("*", f"monotonically_increasing_id() AS {ROW_ID}")
         relation = Relation(self.keep(numbered), names, follow)
@@ -102,7 +104,7 @@ class Workspace:
         def follow(rows: DataFrame) -> list[Origin]:
             equal_rows = self.keep(keep_matching(members.frame, rows, members.columns))
             if not keep_matching(rows, equal_rows, members.columns, "left_anti").isEmpty():
-                raise UntraceableError(UNREPEATABLE)
+                raise UntraceableError("gives other rows each time that it is run")
             return [(members, equal_rows.select(ROW_ID))]
 
         return self.add_result(frame, [], follow)

@@ -58,10 +58,13 @@ def find_stored_rows(
             break
 
     ids = union_of(found).distinct()
-    missing = unmatched_counts[-1]
-    if ids.count() > stored_count - missing:
+    found_count = ids.count()
+    if found_count > stored_count - unmatched_counts[-1]:
         raise UntraceableError("gives more rows like the chosen ones, and no key tells them apart")
-    changed = unmatched_counts[:2][-1] - missing
+    missing = stored_count - found_count  # A stored row may repeat more often than it is given.
+    changed = 0
+    if len(unmatched_counts) == 3:  # Some rows were looked for by their key.
+        changed = unmatched_counts[1] - unmatched_counts[2]
     stops = []
     if changed:
         stops.append(
@@ -78,19 +81,13 @@ def _fit_result(
 ) -> tuple[DataFrame, dict[str, Type]]:
     """Return the result's valid rows as they would be stored, and the columns to compare."""
     named = result.select_named(ROW_ID)
-    fit = fit_frame(named.drop(ROW_ID), entity.table, entity.name, stored_types, _All())
-    rules = fit.all_rules + build_check_rules(entity.table, (), _All())
+    hidden = {name.lower() for name in (*result.names, *stored_types)}  # No error shows a value.
+    fit = fit_frame(named.drop(ROW_ID), entity.table, entity.name, stored_types, hidden)
+    rules = fit.all_rules + build_check_rules(entity.table, (), hidden)
     judged = judge_by_rules(fit.apply(named, ROW_ID), rules)
     comparable = {name.lower() for name in stored_types} - stamps
     types = {name: fit.types[name] for name in fit.values if name.lower() in comparable}
     return select_accepted_rows(judged, rules, [*types, ROW_ID]), types
-
-
-class _All:
-    """Holds every column's name. As the hidden columns, it keeps all values out of messages."""
-
-    def __contains__(self, name: object) -> bool:
-        return True
 
 
 def _compare(types: Mapping[str, Type], is_loose: bool) -> str:
