@@ -10,6 +10,7 @@ import yaml
 
 CATALOGS = {tier: tier for tier in ("bronze", "silver", "gold")}
 _STAMPS = {"_ingested_at": "TIMESTAMP", "_ingested_date": "DATE", "_source_file": "STRING"}
+_LIMITS = {"max_invalid_fraction": 0.01, "min_rows": 1, "max_rows": 10**9, "usual_rows": [0.7, 1.5]}
 _TOTALS = {"region": "STRING", "status": "STRING", "orders": "LONG", "amount_cents": "LONG"}
 
 
@@ -24,6 +25,7 @@ class Feed:
     is_cdc: bool = False
     is_partitioned: bool = True  # Bronze, by the day of the load, as DKOps' contracts are
     quarantines: bool = False  # an invalid record does not fail the load
+    has_limits: bool = False  # `expect` sets every limit on a delivery, and none is broken
     warns: bool = False  # Silver has a check that only warns, and that 1% of the rows break
 
     @property
@@ -133,6 +135,8 @@ def _describe_bronze(feed: Feed) -> dict[str, Any]:
     }
     if feed.quarantines:
         ingestion["on_invalid"] = "quarantine"
+    if feed.has_limits:
+        ingestion["expect"] = _LIMITS
     return {
         f"tables/bronze/{feed.name}.json": table,
         f"ingestion/batch/{feed.name}.json": ingestion,
