@@ -15,6 +15,7 @@ from typing import Any
 
 from dkops_assets.bronze.expectations.results import recall_limit_results
 from dkops_assets.bronze.periods.check import check_periods
+from dkops_assets.bronze.verdicts.last_delivery import find_last_delivery_breaches
 from dkops_assets.contracts.finding import Finding
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.contracts.models.base import parse_duration
@@ -29,7 +30,7 @@ from dkops_assets.graph.expectations import (
     list_limits,
 )
 from dkops_assets.graph.model import Entity
-from dkops_assets.graph.technical_columns import FILE_ID, LOAD, VALID_FROM
+from dkops_assets.graph.technical_columns import LOAD, VALID_FROM
 from dkops_assets.runner.breaches.finder import BreachFinder, Search
 from dkops_assets.runner.breaches.live_rows import find_row_breaches
 from dkops_assets.runner.breaches.results import describe_table, list_warning_checks
@@ -49,7 +50,7 @@ from dkops_assets.validation.outcome import (
     UP_TO_DATE,
     CheckResult,
 )
-from dkops_assets.validation.rules import Breach, Rule, Tally
+from dkops_assets.validation.rules import Rule, Tally
 from dkops_assets.validation.verdict import build_check_results, check_unique_keys
 
 _NOT_WRITTEN = "The table has not been written yet."
@@ -250,6 +251,7 @@ def check_columns_and_rows(
     """Make the checks that look at a table's columns and rows: schema, declared checks and key.
 
     In Silver and Gold, the checks on rows that only warn pass here. `describe_table` makes them.
+    In a Bronze table that a flow loads, the declared checks look only at the last delivery.
 
     Args:
         stored: The entity's table. If there is none, each of those checks gives a warning.
@@ -303,14 +305,17 @@ def _count_breaches(
 ) -> Tally:
     """Count the stored rows that break `null_rules`, or one of the contract's declared checks."""
     table = entity.table
+    finder = BreachFinder(engine)
+    counts = Tally(0, breaches=finder.find(stored, Search(null_rules)))
+    if entity.kind.ingest:
+        counts.breaches += find_last_delivery_breaches(entity, stored)
+        return counts
     checks = list(table.checks)
     if entity.tier != "bronze":
         checks = [check for check in checks if check not in list_warning_checks(entity)]
-    finder = BreachFinder(engine)
-    counts = Tally(0, breaches=finder.find(stored, Search(null_rules)))
     counts.breaches += find_row_breaches(entity, stored, checks, finder)
     if table.aggregates:
-        counts.breaches += _find_aggregate_breaches(entity, stored)
+        counts.breaches += find_aggregate_breaches(table, stored.frame())
     return counts
 
 
@@ -329,23 +334,3 @@ def _check_primary_key(entity: Entity, stored: Snapshot, hidden: Container[str])
     elif contract and contract.is_snapshot:
         columns.append(LOAD)
     return check_unique_keys(stored.frame(), tuple(dict.fromkeys(columns)), hidden)
-
-
-def _find_aggregate_breaches(entity: Entity, stored: Snapshot) -> list[Breach]:
-    """Make the contract's aggregate checks, such as a least number of rows, on a stored table.
-
-    In Bronze such a check is about one delivery or one snapshot, so the last with rows is judged.
-    """
-    ingest = entity.kind.ingest
-    if not ingest:
-        return find_aggregate_breaches(entity.table, stored.frame())
-    # In `query`, `t` is the table. LOAD and FILE_ID number the load and the file of each row.
-    last_load = stored.query(f"SELECT max({LOAD}) AS n FROM t")[0]["n"]
-    if last_load is None:
-        return []
-    is_last = f"{LOAD} = {last_load}"
-    contract = ingest.contract
-    if not contract.is_snapshot and contract.source.format not in ("kafka", "delta"):
-        last_delivery = stored.query(f"SELECT max({FILE_ID}) AS n FROM t WHERE {is_last}")[0]["n"]
-        is_last += f" AND {FILE_ID} = {last_delivery}"
-    return find_aggregate_breaches(entity.table, stored.frame().where(is_last))

@@ -5,6 +5,7 @@ from zoneinfo import ZoneInfo
 
 from dkops_assets.bronze.expectations.results import recall_limit_results
 from dkops_assets.bronze.periods.check import check_periods
+from dkops_assets.bronze.verdicts.last_delivery import narrow_to_last_delivery
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.flows.repeatability import is_repeatable_expression
@@ -24,8 +25,9 @@ from dkops_assets.runner.checks import (
 )
 from dkops_assets.runner.erased_rows import keep_erased_out
 from dkops_assets.runner.flow_run import FlowRun
-from dkops_assets.runner.gate import execute_run, findings_of
+from dkops_assets.runner.gate import execute_run, findings_of, warn_of_failed_checks
 from dkops_assets.runner.planners import planner_of
+from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.validation.outcome import CheckResult, Outcome
 
@@ -58,7 +60,7 @@ def materialize(engine: Engine, entity: Entity, options: RunOptions) -> Outcome:
         finally:
             run.standing_checks += _make_standing_checks(run)
         if entity.kind.ingest:
-            _complete_checks(run)
+            _describe_last_delivery(run)
         else:
             _describe_table(run, is_first_write)
 
@@ -83,22 +85,32 @@ def _make_standing_checks(run: FlowRun) -> list[CheckResult]:
     return [result for result in (lateness, staleness, gaps) if result]
 
 
-def _complete_checks(run: FlowRun) -> None:
-    """Give the outcome the results of a Bronze table's checks, and keep them in its state.
+def _describe_last_delivery(run: FlowRun) -> None:
+    """Give the outcome the results that describe a Bronze table's last delivery, and keep them.
 
-    A run that judged rows has its results already. One that found nothing new repeats the last
-    results, unless the checks themselves have changed. Then they are made on the stored table.
+    A run that found nothing new repeats the last results, unless the checks or the deliveries have
+    changed. What other deliveries of this run have broken becomes a warning.
     """
     outcome = run.outcome
+    judged = outcome.checks
     for result in recall_limit_results(run.entity, run.state):
-        run.standing_checks.append(replace(result, is_earlier=not outcome.checks))
-    fingerprint = checks_fingerprint(run.engine, run.entity)
-    if not outcome.checks and run.state.checked == fingerprint:
+        run.standing_checks.append(replace(result, is_earlier=not judged))
+    checked = checks_fingerprint(run.engine, run.entity)
+    ledger = run.state.cursor
+    last_batch = ledger.batch if isinstance(ledger, Ledger) else 0
+    checked_data = f"batch {last_batch}, edited at {run.state.edited}"
+    if not judged and (run.state.checked, run.state.checked_data) == (checked, checked_data):
         outcome.checks = [replace(check, is_earlier=True) for check in run.state.checks]
         return
-    if not outcome.checks:
+
+    if judged:
+        outcome.checks = narrow_to_last_delivery(run.view(), judged, are_new=True)
+        warn_of_failed_checks(outcome, [check for check in judged if check not in outcome.checks])
+    elif run.state.checked == checked:
+        outcome.checks = narrow_to_last_delivery(run.view(), run.state.checks, are_new=False)
+    else:
         outcome.checks = check_columns_and_rows(run.engine, run.entity, run.table)
-    run.remember_checks(fingerprint, outcome.checks)
+    run.remember_checks(checked, outcome.checks, checked_data)
 
 
 def _describe_table(run: FlowRun, is_first_write: bool) -> None:
