@@ -29,6 +29,7 @@ WORKLOADS = {
     "feeds": workloads.measure_feeds,
     "idle": workloads.measure_idle_run,
     "cdc": workloads.measure_cdc_day,
+    "checked-cdc": workloads.measure_checked_cdc_day,
     "edit": workloads.measure_edit,
     "deliveries": workloads.measure_late_delivery,
     "report": report.measure_report,

@@ -167,6 +167,37 @@ def measure_cdc_day(bench: Bench) -> Figures:
     )
 
 
+def measure_checked_cdc_day(bench: Bench) -> Figures:
+    """Time a day of a CDC feed whose Silver has a warning check, after 300 days and after 30.
+
+    The earlier days were loaded in one run.
+    """
+    keys = bench.scale_size(_CDC_KEYS)
+    feed = Feed("orders", CHANGES, last_tier="silver", is_cdc=True, warns=True)
+    _, new_keys_a_day = count_changed_keys(keys)
+    short_history = max(1, bench.scale_size(_CDC_DAY - 1))
+    measures = {}
+    expected_rows = {}
+
+    def load_history(side: Side, history: Sequence[Path]) -> None:
+        side.land(feed, history)
+        side.run(len(history))
+
+    for name, days in {"ours": 10 * short_history, "after 30 days": short_history}.items():
+        side = bench.make_ours(f"checked-cdc-{keys}-{days}", [feed])
+        *history, today = [bench.data.changes(keys, day) for day in range(1, days + 2)]
+        side.save_state(partial(load_history, side, history), history, bench.accept_stale)
+        side.land(feed, [*history, today])
+        measures[name] = partial(_time_next_day, side, days + 1, today)
+        expected_rows[side] = keys + days * new_keys_a_day
+
+    def check() -> None:
+        for side, rows in expected_rows.items():
+            require_equal([side], rows)
+
+    return bench.take_turns(measures, check)
+
+
 def measure_edit(bench: Bench) -> Figures:
     """Time `dkops run` after an edit of a Gold query.
 
