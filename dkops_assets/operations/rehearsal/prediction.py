@@ -18,7 +18,7 @@ class FailedCheck:
 
     Attributes:
         count: How many rows, or keys, would break it.
-        is_new: The check did not fail at the table's last run.
+        is_new: The stored table is not known to fail the check.
     """
 
     name: str
@@ -69,7 +69,7 @@ class TableChange(Change):
     def to_json(self) -> dict[str, Any]:
         """Return the fields, with those of `rows`, such as `added`, among them."""
         fields = super().to_json()
-        rows = fields.pop("rows")
+        rows: dict[str, Any] = fields.pop("rows")
         return fields | rows
 
 

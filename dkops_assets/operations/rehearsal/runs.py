@@ -6,6 +6,8 @@ from contextlib import redirect_stdout
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
+from dkops_assets.bronze.periods.check import check_periods
+from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, DkopsError, OwnershipError, StateError
 from dkops_assets.graph.model import Consumer, Entity, Graph, Key
 from dkops_assets.operations.rehearsal.file_changes import predict_files
@@ -18,10 +20,11 @@ from dkops_assets.operations.rehearsal.prediction import (
 )
 from dkops_assets.operations.rehearsal.scratch_lake import ScratchLake
 from dkops_assets.operations.rehearsal.table_changes import compare_with_copy
+from dkops_assets.runner.checks import check_up_to_date
+from dkops_assets.runner.flow_run import load_read_only_view
 from dkops_assets.runner.gate import admit
 from dkops_assets.runner.materialize import materialize
 from dkops_assets.state.run_options import RunOptions
-from dkops_assets.state.store import load_state
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.validation.outcome import FRESHNESS, GOVERNANCE, CheckResult
 
@@ -77,6 +80,18 @@ def list_readers_below(graph: Graph, nodes: Collection[Key]) -> list[Entity | Co
     return readers
 
 
+def _find_failing_checks(engine: Engine, entity: Entity) -> set[str]:
+    """Return the names of the checks that an entity's stored table is known to fail."""
+    try:
+        view, state = load_read_only_view(engine, entity)
+    except StateError:  # Nothing is known of such a table, which only a full refresh would run.
+        return set()
+    results = [check_up_to_date(view), check_periods(view)]
+    if state:
+        results += state.checks
+    return {result.name for result in results if result and not result.passed}
+
+
 class _Rehearsal:
     """Predicts one table or export after the other, and remembers what that means for readers."""
 
@@ -110,12 +125,10 @@ class _Rehearsal:
             self._fail(change, str(error))
             return
 
-        state = load_state(lake.engine, entity.key)
-        earlier_checks = state.checks if state else ()
         outcome = materialize(lake.engine, copy, self._options)
         change.quarantined = outcome.rows_quarantined
         change.warnings = [lake.restore_paths(warning) for warning in outcome.warnings]
-        change.failed_checks = self._list_failed_checks(outcome.checks, earlier_checks)
+        change.failed_checks = self._list_failed_checks(entity, outcome.checks)
         if outcome.error:
             self._fail(change, outcome.error)
 
@@ -187,11 +200,15 @@ class _Rehearsal:
         if is_different and change.status == "unchanged":
             change.status = "changed"
 
-    def _list_failed_checks(
-        self, results: list[CheckResult], earlier: Collection[CheckResult]
-    ) -> list[FailedCheck]:
-        """Return the checks that fail among a run's results, given those of the run before."""
-        failed_before = {result.name for result in earlier if not result.passed}
+    def _list_failed_checks(self, entity: Entity, results: list[CheckResult]) -> list[FailedCheck]:
+        """Return the checks that fail among the results of an entity's rehearsed run."""
+        failed = [
+            result for result in results if not (result.passed or result.name in _UNRELATED_CHECKS)
+        ]
+        if not failed:
+            return []
+        with self._lake.real.errors_of(entity):
+            failed_before = _find_failing_checks(self._lake.real, entity)
         return [
             FailedCheck(
                 name=result.name,
@@ -200,8 +217,7 @@ class _Rehearsal:
                 count=result.count,
                 is_new=result.name not in failed_before,
             )
-            for result in results
-            if not result.passed and result.name not in _UNRELATED_CHECKS
+            for result in failed
         ]
 
     def _fail(self, change: Change, error: str) -> None:

@@ -84,7 +84,7 @@ def _count_files(export: ExportChange) -> str:
     """Return a consumer's counts of files, or "" if none differs."""
     if not export.files:
         return ""
-    statuses = [file.status for file in export.files]
+    statuses: list[str] = [file.status for file in export.files]
     added, removed, changed = map(statuses.count, ("added", "removed", "changed"))
     noun = "file" if added == 1 else "files"
     return f"{added:,} {noun} added, {removed:,} removed, {changed:,} changed"

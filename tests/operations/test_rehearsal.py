@@ -1,0 +1,237 @@
+"""`retract --dry-run --rows`: it predicts what the real commands then do, and writes nothing."""
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from dkops_assets.engine.session import Engine
+from dkops_assets.errors import ContractError
+from dkops_assets.operations.rehearsal.runs import rehearse_run
+from dkops_assets.operations.rehearsal.scratch_lake import open_scratch_lake
+from tests.servers import s3_server
+from tests.support import columns, jsonl
+
+ORDERS = "id LONG; city STRING; cents LONG"
+REVENUE = "SELECT city, sum(cents) AS cents FROM silver_orders GROUP BY city"
+
+
+def orders(*rows):
+    return jsonl(*(dict(zip(("id", "city", "cents"), row, strict=True)) for row in rows))
+
+
+def define_orders(shop, table=(), **silver):
+    """Write Bronze and Silver, and land two files. The second changes a key and adds one."""
+    shop.bronze("orders", ORDERS, table=table)
+    timestamps = {"add_silver_timestamps": True}
+    shop.silver("orders", "bronze_orders", ORDERS, table=table, metadata=timestamps, **silver)
+    shop.land("orders/mon.json", orders((1, "Lima", 5), (2, "Quito", 7)))
+    shop.land("orders/tue.json", orders((1, "Lima", 500), (3, "Cusco", 9)))
+
+
+def define_revenue(shop, **keys):
+    """Write a Gold table by city, and export it as a file for each city."""
+    spec = "city STRING; cents LONG"
+    shop.gold("revenue", ["silver_orders"], spec, REVENUE, primary_key=["city"], **keys)
+    export = {"from": "gold_revenue", "format": "json", "path": "../site/{column.city}.json"}
+    shop.consumer("site", "gold_revenue", exports=[export])
+
+
+def describe_files(folder):
+    """Return the time of change of everything under a folder, and the content of each file."""
+    return {
+        path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes())
+        for path in folder.rglob("*")
+    }
+
+
+def predict(shop, *arguments):
+    """Rehearse the retraction of tue.json, and assert that no file of the project was touched.
+
+    Returns the changes by name, and the text for a person.
+    """
+    before = describe_files(shop.root)
+    command = ("retract", "bronze_orders", "--file", "tue.json", "--dry-run", "--rows", "--json")
+    result = shop.cli(*command, *arguments)
+    assert describe_files(shop.root) == before
+    found = json.loads(result.stdout)
+    changes = [found["table"], *found["downstream"], *found["exports"]]
+    return {change["entity"]: change for change in changes}, result.stderr
+
+
+def counts(change):
+    return change["added"], change["removed"], change["changed"]
+
+
+def test_rows_needs_dry_run(shop):
+    result = shop.cli("retract", "bronze_orders", "--delivery", 1, "--rows", status=2)
+    assert "Add --dry-run" in result.output
+
+
+def test_databricks_is_refused_before_anything_is_copied(shop):
+    shop.write("dkops.yaml", {"environments": {"prod": {"runtime": "databricks"}}})
+    engine = Engine(shop.project())
+    with pytest.raises(ContractError, match="Leave out --rows"), open_scratch_lake(engine):
+        pass
+
+
+@pytest.mark.spark
+def test_rows_and_files_are_predicted_and_nothing_is_left(shop, tmp_path_factory, monkeypatch):
+    define_orders(shop)
+    define_revenue(shop)
+    shop.run()
+    temporary = tmp_path_factory.mktemp("temporary")
+    monkeypatch.delenv("SPARK_LOCAL_DIRS", raising=False)
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+
+    changes, text = predict(shop)
+
+    assert not list(temporary.glob("dkops-scratch-*/files"))
+    assert counts(changes["bronze_orders"]) == (0, 2, 0)
+    assert counts(changes["silver_orders"]) == counts(changes["gold_revenue"]) == (0, 1, 1)
+    assert changes["silver_orders"]["changed_by_column"] == {"cents": 1}
+    assert not any(change["already_behind"] for change in changes.values())
+    files = [(file["path"], file["status"]) for file in changes["consumers/site"]["files"]]
+    assert files == [("site/Cusco.json", "removed"), ("site/Lima.json", "changed")]
+    assert '  - {"city": "Lima", "cents": 500}\n  + {"city": "Lima", "cents": 5}' in text
+
+
+@pytest.mark.spark
+@pytest.mark.long
+def test_an_upsert_keeps_its_rows_and_an_undo_is_predicted_too(shop):
+    """With `commits: spark`, the tables have deletion vectors and are read through their logs."""
+    shop.write("dkops.yaml", {"environments": {"local": {"spark": {"commits": "spark"}}}})
+    define_orders(shop)
+    define_revenue(shop, mode="upsert", merge_keys=["city"], delete_missing=False)
+    shop.run()
+
+    changes, _ = predict(shop)
+    assert counts(changes["gold_revenue"]) == (0, 0, 1)
+    shop.cli("retract", "bronze_orders", "--file", "tue.json")
+    shop.run()
+    assert shop.rows("gold_revenue", "city cents") == [("Cusco", 9), ("Lima", 5), ("Quito", 7)]
+
+    changes, _ = predict(shop, "--undo")
+    assert counts(changes["bronze_orders"]) == (2, 0, 0)
+    assert counts(changes["silver_orders"]) == (1, 0, 1)
+    assert counts(changes["gold_revenue"]) == (0, 0, 1)
+
+
+@pytest.mark.spark
+@pytest.mark.long
+def test_a_refusal_stops_what_is_below_and_a_backlog_is_named(shop):
+    define_orders(shop)
+    check = {"name": "enough", "expr": "cents > 5", "on_failure": "fail"}
+    define_revenue(shop, checks=[check])
+    shop.run()
+    shop.land("orders/wed.json", orders((4, "Quito", 1)))
+
+    changes, text = predict(shop)
+
+    assert counts(changes["silver_orders"]) == (1, 1, 1)
+    assert changes["bronze_orders"]["already_behind"] == ["orders/wed.json"]
+    assert changes["silver_orders"]["already_behind"] == ["bronze_orders"]
+    gold = changes["gold_revenue"]
+    assert (gold["status"], counts(gold)) == ("failed", (0, 0, 0))
+    assert [check["name"] for check in gold["failed_checks"]] == ["enough"]
+    assert changes["consumers/site"]["status"] == "skipped"
+    assert "Already behind" in text and "dkops-scratch" not in text
+
+    shop.cli("retract", "bronze_orders", "--file", "tue.json")
+    outcomes = shop.run("bronze_orders", "silver_orders", "gold_revenue", failing=["gold_revenue"])
+    assert outcomes["gold_revenue"].error == gold["reason"]
+
+
+@pytest.mark.spark
+@pytest.mark.long
+def test_a_retraction_from_a_paused_table_reaches_its_readers(shop):
+    define_orders(shop)
+    shop.run()
+    shop.bronze("orders", ORDERS, enabled=False)
+
+    changes, _ = predict(shop)
+
+    assert changes["bronze_orders"]["status"] == "skipped"
+    assert counts(changes["bronze_orders"]) == (0, 2, 0)
+    assert counts(changes["silver_orders"]) == (0, 1, 1)
+
+
+@pytest.mark.spark
+@pytest.mark.long
+def test_no_masked_value_is_shown(shop):
+    masked = columns(ORDERS)
+    masked[1]["mask"] = "main.masks.hide"
+    define_orders(shop, table={"columns": masked})
+    shop.run()
+
+    changes, text = predict(shop)
+
+    assert changes["silver_orders"]["samples"][0]["before"] == {"id": 3, "cents": 9}
+    assert "Cusco" not in json.dumps(changes) + text
+
+
+@pytest.mark.spark
+@pytest.mark.long
+def test_an_erased_person_stays_out_and_no_value_of_people_is_shown(shop):
+    marked = columns(ORDERS)
+    marked[1]["subject"] = "town"
+    define_orders(shop, table={"columns": marked})
+    define_revenue(shop)
+    shop.run()
+    shop.cli("retract", "bronze_orders", "--file", "tue.json")
+    shop.cli("erase", "town", "Cusco")
+    shop.run()
+
+    changes, text = predict(shop, "--undo")
+
+    assert counts(changes["bronze_orders"]) == (1, 0, 0)
+    assert counts(changes["silver_orders"]) == (0, 0, 1)
+    assert changes["consumers/site"]["files"][0]["path"] == "site/{column.city}.json"
+    assert "Lima" not in json.dumps(changes) + text
+
+
+@pytest.mark.spark
+@pytest.mark.long
+def test_a_moved_and_edited_table_is_rehearsed_and_its_data_stays(shop, tmp_path_factory):
+    scratch = tmp_path_factory.mktemp("scratch")
+    shop.write("dkops.yaml", {"environments": {"local": {"paths": {"scratch": str(scratch)}}}})
+    define_orders(shop)
+    shop.run()
+    moved = {"location": "{path.lake}/elsewhere"}
+    shop.silver("orders", "bronze_orders", ORDERS, table=moved, select={"cents": "cents % 100"})
+    before = describe_files(shop.root)
+
+    engine = shop.engine()
+    with open_scratch_lake(engine) as lake:
+        [table] = rehearse_run(lake, [engine.project.entity("silver_orders").key]).tables
+
+    assert (table.status, counts(table.to_json())) == ("changed", (0, 0, 1))
+    assert describe_files(shop.root) == before
+    assert not [path for path in scratch.rglob("*") if not path.is_dir()]
+
+
+@pytest.mark.spark
+@pytest.mark.long
+def test_a_lake_in_a_bucket_is_only_read(shop, tmp_path_factory):
+    define_orders(shop)
+    shop.run()
+    lake = Path(shop.project().settings.path("lake"))
+    with s3_server(tmp_path_factory.mktemp("moto")) as s3:
+        for file in lake.rglob("*"):
+            if file.is_file():
+                s3.put(f"tables/{file.relative_to(lake)}", file.read_bytes())
+        shutil.rmtree(lake)
+        environment = {"paths": {"lake": "s3://lake/tables"}, "storage_options": s3.options}
+        shop.write("dkops.yaml", {"environments": {"local": environment}})
+        # With versions, even an object that is written and deleted again leaves a trace.
+        s3.client.put_bucket_versioning(
+            Bucket="lake", VersioningConfiguration={"Status": "Enabled"}
+        )
+        before = s3.client.list_object_versions(Bucket="lake")["Versions"]
+
+        changes, _ = predict(shop)
+
+        assert counts(changes["silver_orders"]) == (0, 1, 1)
+        assert s3.client.list_object_versions(Bucket="lake")["Versions"] == before
