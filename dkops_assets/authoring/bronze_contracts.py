@@ -137,7 +137,7 @@ def _build_ingestion_contract(name: str, path: str, proposal: Proposal) -> dict[
     met any, so that the first run succeeds.
     """
     is_delta = proposal.source["format"] == "delta"
-    contract = {
+    contract: dict[str, Any] = {
         "name": name,
         "ingest_type": "batch",
         "load_type": "full" if is_delta else "incremental",
