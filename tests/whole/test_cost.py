@@ -2,8 +2,10 @@
 
 import uuid
 
+import pyarrow.parquet as pq
 import pytest
 
+from dkops_assets.runner.breaches import finder
 from tests.support import columns, jsonl
 
 NAMES = ("bronze_feed", "silver_feed", "gold_total")
@@ -45,3 +47,29 @@ def test_commits_and_jobs_for_each_asset(shop, spark):
         assert all(
             0 < count <= limit + 2 for count, limit in zip(measured[1:], most, strict=True)
         ), jobs
+
+
+@pytest.mark.long
+def test_a_warning_check_reads_only_the_files_that_a_day_adds(shop, spark, monkeypatch):
+    judged_rows = []
+    judge_files = finder._judge_files
+
+    def count_rows(table, search, files):
+        judged_rows.append(sum(pq.read_metadata(table.path_of(file)).num_rows for file in files))
+        return judge_files(table, search, files)
+
+    monkeypatch.setattr(finder, "_judge_files", count_rows)
+    monkeypatch.delattr(finder, "_count_all")
+    spec = "id LONG; n LONG"
+    shop.bronze("feed", spec)
+    shop.silver("plain", "bronze_feed", spec)
+    shop.silver("checked", "bronze_feed", spec, table={"checks": [{"name": "a", "expr": "n > 0"}]})
+    for day, ids in enumerate((range(500), range(500, 510), range(510, 520)), 1):
+        shop.land(f"feed/{day}.json", jsonl(*({"id": id, "n": id} for id in ids)))
+        shop.run("bronze_feed", day=day)
+        _, plain_jobs = cost(shop, spark, "silver_plain", day)
+        _, checked_jobs = cost(shop, spark, "silver_checked", day)
+
+    assert judged_rows == [500, 10, 10]
+    assert checked_jobs <= plain_jobs + 4
+    assert cost(shop, spark, "silver_checked", 3)[1] == 0
