@@ -70,6 +70,12 @@ ROWS = [
         Target("1.46 of the floor", 1.46, "floor"),
     ),
     Row(
+        "That day with a warning check, after 300 days",
+        "checked-cdc",
+        ("after 30 days",),
+        Target("1.1 of the time after 30 days", 1.1, "after 30 days"),
+    ),
+    Row(
         "An edited Gold query, on a terminal",
         "edit",
         ("a cold command",),
