@@ -18,5 +18,5 @@ A load of files passes through these modules, in this order:
 
 `streams/` loads Kafka, Delta tables and Auto Loader, and joins that path at `delivery`. `repairs/`
 reloads, retracts and restores deliveries. `erasure/` finds the records of erased subjects.
-`promotions` tells how Silver reads the table.
+`periods/` finds the periods that have no delivery. `promotions` tells how Silver reads the table.
 """
