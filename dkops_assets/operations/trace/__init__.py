@@ -9,6 +9,6 @@
     records.py       The last step: from Bronze rows to deliveries and record numbers.
     model.py         The answer, as plain data.
 
-Each step through a flow or a promotion derives the traced rows again. Rows that do not come out as
-they are stored are not followed, and the answer says so in a *stop*.
+Each step through a flow or a promotion derives the traced rows again. If some do not come out as
+they are stored, the answer says so in a *stop*.
 """
