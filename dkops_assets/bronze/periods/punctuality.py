@@ -93,6 +93,8 @@ def judge_periods(view: TableView[Ledger]) -> Punctuality:
     """
     if not expects_periods(view.entity):
         return Punctuality()
+    if view.engine.project.format_errors(view.entity):  # The calendar may be what is wrong.
+        return Punctuality()
     placer = DeliveryPlacer(view)
     calendar = placer.calendar
     numbers: dict[Period, list[int]] = {}
