@@ -47,7 +47,7 @@ def test_the_proposal_loads_and_finds_the_gap(shop, template, parts, every, colu
     expect = json.loads((shop.root / "ingestion/batch/o.json").read_text())["expect"]
     assert (expect["every"], expect["period"]) == (every, column)
     [warning] = shop.run()["bronze_o"].warnings
-    assert f"The first is {first_gap}," in warning and "no single period" not in warning
+    assert f"The first are {first_gap}," in warning and "no single period" not in warning
     assert len({record[column] for record in shop.records("bronze_o")}) == len(names)
 
 

@@ -53,7 +53,7 @@ def test_only_a_loaded_file_fills_its_period_even_on_a_page_or_without_rows(shop
     outcome = shop.run(day=3, failing=["bronze_o"])["bronze_o"]
     shop.land("o/2026-05-03.csv", "id\n4\n")
 
-    assert "The first is 2026-04-29" in said(outcome)
+    assert "The first are 2026-04-29, 2026-05-01," in said(outcome)
     assert [(p.period.label[5:], p.state, p.deliveries) for p in judge(shop).periods] == [
         ("04-28", "late", (1, 4)),
         ("04-29", "missing", ()),
@@ -83,6 +83,37 @@ def test_the_period_is_read_from_the_path_in_the_projects_zone(shop, column, eve
     for number, name in enumerate(names):
         shop.land(f"o/{name}.csv", f"id\n{number}\n")
     shop.run()
+    assert judge(shop).missing == missing
+
+
+@pytest.mark.parametrize(
+    ("column", "folder"), [("DATE", "Day=2026-05-0{}"), ("TIMESTAMP", "day=2026-05-0{} 10%3A00")]
+)
+def test_a_folder_says_the_period_without_a_pattern(shop, column, folder):
+    shop.bronze("o", f"id LONG; day {column}", "csv", expect={"every": "day", "period": "day"})
+    for day in (1, 2, 4):
+        shop.land(f"o/shop=a/{folder.format(day)}/part.csv", ROW)
+    shop.land("o/loose.csv", "id,day\n1,2026-05-03\n")
+    assert "never from the records" in said(shop.run()["bronze_o"])
+    punctuality = judge(shop)
+    assert (punctuality.missing, punctuality.unplaced_files) == (["2026-05-03"], ["loose.csv"])
+
+
+@pytest.mark.parametrize(
+    ("snapshot", "missing"),
+    [("folder", ["2026-05-03"]), ("latest_file", ["2026-05-02", "2026-05-03"])],
+)
+def test_a_snapshot_that_was_loaded_counts_after_newer_ones(shop, snapshot, missing):
+    declare(shop, source={"snapshot": snapshot}, keys={"load_type": "full"})
+    shop.land("o/2026-04-30.csv", ROW)
+    shop.run(day=1)
+    (shop.root / "landing/o/2026-04-30.csv").unlink()
+    shop.land("o/2026-05-01.csv", "id\n2\n")
+    shop.run(day=1)
+    shop.land("o/2026-05-02.csv", "id\n3\n")
+    shop.land("o/2026-05-04.csv", "id\n4\n")
+    shop.run(day=4)
+    assert judge(shop).periods[0].period.label == "2026-04-30"
     assert judge(shop).missing == missing
 
 
@@ -123,7 +154,7 @@ def test_status_and_the_stored_check_follow_the_clock_before_any_run(shop):
     missing = {table["entity"]: table["missing_periods"] for table in tables}
     assert (missing["bronze_o"][:2], missing["bronze_other"]) == ([days[0], days[2]], [])
     text = shop.cli("status").output
-    assert "periods missing" in text and f"The first is {days[0]}" in text and days[2] not in text
+    assert "periods missing" in text and f"The first are {days[0]}, {days[2]}," in text
     engine = shop.engine()
     [check] = check_stored(engine, engine.project.entity("bronze_o"), ["every"], [])
     assert (check.passed, check.severity) == (False, "warning") and days[0] in check.message

@@ -94,6 +94,11 @@ def test_check_refuses_periods_that_cannot_work(shop, expect, words):
     assert words in shop.cli("check", status=1).output
 
 
+def test_check_refuses_a_period_from_folders_that_is_no_column(shop):
+    shop.bronze("o", "id LONG; day DATE", expect={"every": "day", "period": "dya"})
+    assert 'not a column of bronze_o. Did you mean "day"?' in shop.cli("check", status=1).output
+
+
 def test_check_refuses_periods_for_a_source_without_files(shop):
     shop.bronze("o", "id LONG", "delta", expect={"every": "day"})
     assert 'Set "freshness"' in shop.cli("check", status=1).output

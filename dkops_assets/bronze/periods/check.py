@@ -36,6 +36,11 @@ def build_period_check(entity: Entity, contract_file: str, punctuality: Punctual
     lines = []
     if missing:
         way_out = f'If nothing is to come, add the period to "expect.except" in {contract_file}.'
+        if len(missing) > _MOST_LISTED_PERIODS:
+            way_out = (
+                f'If nothing is to come, set "expect.since" or "expect.except" in {contract_file}. '
+                'If the feed has ended, remove "expect.every" and its keys.'
+            )
         if not column:
             way_out = (
                 'Without "expect.period", a file counts for the time of its load, so a late one '
@@ -43,10 +48,18 @@ def build_period_check(entity: Entity, contract_file: str, punctuality: Punctual
             )
         lines.append(f"{describe_missing_periods(missing)} {way_out}")
     if punctuality.unplaced_files:
+        advice = (
+            "Write periods like 2026-06, 2026-W23, 2026-06-01 or 2026-06-01T13, or make the "
+            'column a DATE or TIMESTAMP with a "format".'
+        )
+        if not entity.kind.ingest.contract.source.path_columns:
+            advice = (
+                f'It is read from a folder such as "{column}=2026-06-01/", never from the records. '
+                f'To read it from the name, set "source.columns_from_path" in {contract_file}.'
+            )
         lines.append(
             f'{format_list(punctuality.unplaced_files)}: "{column}" in the path names no single '
-            "period, so the file counts for none. Write periods like 2026-06, 2026-W23, "
-            '2026-06-01 or 2026-06-01T13, or make the column a DATE or TIMESTAMP with a "format".'
+            f"period, so the file counts for none. {advice}"
         )
     count = len(missing) + len(punctuality.unplaced_files)
     name = expectation_check_name(entity, EVERY)
@@ -57,8 +70,10 @@ def describe_missing_periods(labels: Sequence[str]) -> str:
     """Return a sentence that names missing periods. Of many, it has the first and the latest."""
     if len(labels) <= _MOST_LISTED_PERIODS:
         return f"No delivery was loaded for {', '.join(labels)}."
-    latest = ", ".join(labels[-_MOST_LISTED_PERIODS // 2 :])
+    half = _MOST_LISTED_PERIODS // 2
+    first = ", ".join(labels[:half])
+    latest = ", ".join(labels[-half:])
     return (
         f"No delivery was loaded for {len(labels):,} periods. "
-        f"The first is {labels[0]}, and the latest are {latest}."
+        f"The first are {first}, and the latest are {latest}."
     )

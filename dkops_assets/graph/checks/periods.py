@@ -53,8 +53,11 @@ def _find_idle_keys(expect: Expect) -> Iterator[str]:
 
 
 def _find_column_mistakes(entity: Entity, name: str, source: Source, unit: Unit) -> Iterator[str]:
-    """Yield a mistake if the column in `period` cannot say which period a file is for."""
-    if name.lower() not in map(str.lower, source.path_columns):
+    """Yield a mistake if the column in `period` cannot say which period a file is for.
+
+    Without `columns_from_path`, a `key=value` folder is to fill it, which only the files can show.
+    """
+    if source.path_columns and name.lower() not in map(str.lower, source.path_columns):
         hint = did_you_mean(name, source.path_columns)
         if not hint:
             hint = (
@@ -65,7 +68,10 @@ def _find_column_mistakes(entity: Entity, name: str, source: Source, unit: Unit)
         return
     column = entity.table.column(name)
     if not column:
-        return  # That is reported for the pattern itself.
+        if not source.path_columns:  # Else that is reported for the pattern itself.
+            hint = did_you_mean(name, [declared.name for declared in entity.table.columns])
+            yield f'expect.period: "{name}" is not a column of {entity.name}.{hint}'
+        return
     kind = column.data_type.kind
     if kind not in _KINDS_OF_PERIODS:
         yield (
