@@ -205,15 +205,13 @@ def _add_table(
 def _describe_checks(entity: Entity, status: Status, history: History) -> list[CheckReport]:
     """Return the table's declared checks, and those of the built-in ones that have a result.
 
-    `governance` is left out: it judges contracts and not data, and its errors are problems anyway.
+    Two are left out, as the report shows them otherwise: `governance` as contract errors, and
+    `every` as punctuality.
     """
     declared = {check.name for check in entity.table.checks}
-    # The clock can change these two without a run, so the status knows better than the history.
-    by_the_clock = {}
-    if status.rows is not None and entity.table.freshness:
-        by_the_clock[FRESHNESS] = not status.late
-    if status.rows is not None and expects_periods(entity):
-        by_the_clock[expectation_check_name(entity, EVERY)] = not status.missing_periods
+    left_out = {GOVERNANCE}
+    if expects_periods(entity):
+        left_out.add(expectation_check_name(entity, EVERY))
     descriptions = {
         SCHEMA: "Records fit the declared columns.",
         PRIMARY_KEY: "No key is repeated.",
@@ -225,9 +223,9 @@ def _describe_checks(entity: Entity, status: Status, history: History) -> list[C
     for name in check_names(entity):
         check = history.describe_check(entity.key, name)
         check = replace(check, description=descriptions.get(name, ""))
-        if name in by_the_clock:
-            check = replace(check, passes_now=by_the_clock[name], failing_rows=0)
-        if name != GOVERNANCE and (name in declared or check.passes_now is not None):
+        if name == FRESHNESS and status.rows is not None:  # The clock changes it without a run.
+            check = replace(check, passes_now=not status.late, failing_rows=0)
+        if name not in left_out and (name in declared or check.passes_now is not None):
             checks.append(check)
     return checks
 

@@ -11,7 +11,7 @@ from dkops_assets.contracts.finding import CONTRACT, Finding
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
 from dkops_assets.exports.planner import are_exports_outdated
-from dkops_assets.graph.expectations import EVERY, expectation_check_name, list_expectations
+from dkops_assets.graph.expectations import list_expectations
 from dkops_assets.graph.model import Consumer, Entity, Key
 from dkops_assets.operations.report.model import CheckReport, Problem
 from dkops_assets.operations.report.wording import format_count, format_time
@@ -78,7 +78,7 @@ def _describe_refusal(facts: TableFacts) -> str:
     expected = {item.check: item.description for item in list_expectations(facts.entity)}
     for check in filter(_blocks_writes, facts.checks):
         if check.name in expected:
-            text += f" Expected: {expected[check.name]}"
+            text += f' The rule is: "{expected[check.name]}"'
         else:
             text += f" {_describe_failing_check(check)}"
     return text
@@ -100,8 +100,7 @@ def _find_late_data(facts: TableFacts) -> Iterator[Problem]:
 
 def _find_failing_checks(facts: TableFacts) -> Iterator[Problem]:
     """Yield each check whose newest result is a failure, unless another problem says the same."""
-    entity = facts.entity
-    told_by_status = {FRESHNESS, up_to_date_name(entity), expectation_check_name(entity, EVERY)}
+    told_by_status = {FRESHNESS, up_to_date_name(facts.entity)}
     for check in facts.checks:
         is_told = check.name in told_by_status or (facts.refused and _blocks_writes(check))
         if check.passes_now is False and not is_told:
