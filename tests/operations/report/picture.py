@@ -72,7 +72,7 @@ def move_records_back(shop, today):
 def photograph(page_file):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1160, "height": 1110})
+        page = browser.new_page(viewport={"width": 1160, "height": 1080})
         page.goto(page_file.as_uri())
         page.wait_for_selector("canvas")
         page.screenshot(path=REPOSITORY / "docs/images/report.png")
