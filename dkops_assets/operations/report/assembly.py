@@ -216,7 +216,7 @@ def _describe_checks(entity: Entity, status: Status, history: History) -> list[C
         SCHEMA: "Records fit the declared columns.",
         PRIMARY_KEY: "No key is repeated.",
         FRESHNESS: f"The data changes at least every {entity.table.freshness}.",
-        up_to_date_name(entity): "The table is what a rebuild would give.",
+        up_to_date_name(entity): "No row is kept that a rebuild would drop.",
     }
     descriptions |= {item.check: item.description for item in list_expectations(entity)}
     checks = []

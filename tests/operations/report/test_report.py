@@ -203,3 +203,9 @@ def test_a_report_loads_neither_spark_nor_dagster(shop):
         [sys.executable, "-c", program], cwd=shop.root, capture_output=True, text=True, check=True
     )
     assert (done.stdout, done.stderr) == ("[]\n", "Wrote out/report.html. All is well.\n")
+
+
+def test_a_wrong_expectation_is_a_contract_error(shop):
+    load_orders(shop)
+    shop.bronze("orders", "id LONG", expect={"every": "day", "period": "nowhere"})
+    assert problems(shop) == [("contract", "bronze_orders")]
