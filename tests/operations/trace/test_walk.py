@@ -165,6 +165,10 @@ def test_a_private_table_shows_its_files_and_no_value(shop):
     failure = shop.cli("trace", "silver_people", "--where", "CAST(id AS INT) = 1", status=1)
     assert "withheld" in failure.output and "4711" not in failure.output
 
+    shop.cli("erase", "customer", "C-4711")
+    found = trace(shop, "silver_people", "true")
+    assert list_records(found) == [("a.json", [2])] and not found["stopped_at"]
+
 
 @pytest.mark.parametrize(
     ("where", "said"),
