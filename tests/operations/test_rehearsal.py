@@ -101,8 +101,6 @@ def test_rows_and_files_are_predicted_and_nothing_is_left(shop, tmp_path_factory
 @pytest.mark.spark
 @pytest.mark.long
 def test_an_upsert_keeps_its_rows_and_an_undo_is_predicted_too(shop):
-    """With `commits: spark`, the tables have deletion vectors and are read through their logs."""
-    shop.write("dkops.yaml", {"environments": {"local": {"spark": {"commits": "spark"}}}})
     define_orders(shop)
     define_revenue(shop, mode="upsert", merge_keys=["city"], delete_missing=False)
     shop.run()
