@@ -77,8 +77,8 @@ class Expect(Model):
     every: Annotated[Every | None, Lower] = None
     """How often a delivery is due. A period without one is reported as missing."""
     period: Name | None = None
-    """The column of `source.columns_from_path` that says which period a file is for. By default, a
-    file is for the period in which it was loaded.
+    """The column that says which period a file is for: a group of `source.columns_from_path`, or
+    without that pattern a `key=value` folder. By default, a file is for the period of its load.
     """
     within: Duration | None = None
     """How long after a period's end its delivery may come, such as `3d`."""
