@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 BAD = "not a number"
+MAX_ROWS = 6  # Bronze expects no larger delivery.
 
 
 @dataclass(eq=False)
@@ -35,6 +36,7 @@ class Feed:
     landing: dict = field(default_factory=dict)  # content by file, in the order of arrival
     deliveries: list = field(default_factory=list)
     clock: count = field(default_factory=count)
+    accepted: list = field(default_factory=list)  # the deliveries whose acceptance still holds
 
     def find_deliveries(self, file, *states):
         """Return the deliveries of a file (of all, for None) in these states, oldest first."""
@@ -106,6 +108,22 @@ class Feed:
         delivery = Delivery(file, self.landing[file], next(self.clock), "attempted")
         self.deliveries.append(delivery)
         return delivery
+
+    def is_unexpected(self, content):
+        """Tell whether new content is refused for its size, as nobody has accepted it."""
+        is_accepted = any(delivery.content == content for delivery in self.accepted)
+        return len(content) > MAX_ROWS and not is_accepted
+
+    def forget_acceptances(self):
+        """Let the acceptance of each delivery lapse that no longer waits to be loaded."""
+        self.accepted = [delivery for delivery in self.accepted if delivery.state == "attempted"]
+
+    def read_last_delivery(self):
+        """Return the records of the delivery that was loaded last, and is still in the table."""
+        loaded = self.find_deliveries(None, "loaded")
+        if not loaded:
+            return ()
+        return max(loaded, key=lambda delivery: delivery.place).content
 
     def find_overwritten(self, delivery):
         """Return the loaded delivery that a delivery followed on the same day, or None.

@@ -2,7 +2,7 @@
 
 The law: after a run that succeeds, each table and export equals a rebuild under today's contracts.
 A run that fails changes nothing, fails only where the model says that it may, and names a way out
-that works.
+that works. Each check counts what the model counts.
 
     bronze_orders -> silver_orders -> silver_copy -> gold_total -> site
                   -> silver_history (scd2)
@@ -28,7 +28,7 @@ from dkops_assets.runner.materialize import materialize
 from dkops_assets.state.run_options import RunOptions
 from tests.support import in_order, jsonl, said
 from tests.whole.faults.harness import STEPS, Crash, crashing_after
-from tests.whole.laws.model import BAD, Contracts, Feed, is_bad
+from tests.whole.laws.model import BAD, MAX_ROWS, Contracts, Feed, is_bad
 
 TABLES = BRONZE, HISTORY, SILVER, COPY, GOLD = (
     "bronze_orders",
@@ -68,7 +68,14 @@ STORIES = (
     ("edit", "intrude", "revert", "intrude", "run"),
     ("breach", "deliver", "run", "purge", "end_breach", "run"),
     ("breach", "retract_delivery", "edit", "run", "end_breach", "run"),
+    ("deliver_large", "run", "accept", "run"),
+    ("deliver_large", "run", "accept", "crash", "run", "copy", "run"),
+    ("deliver_large", "run", "retract_file", "run", "undo", "run"),
+    ("next_day", "resend_large", "run", "accept", "run"),
+    ("next_day", "resend_large", "reload", "run"),
 )
+# A check that only warns. Each table that has it has the column team.
+NOT_C = {"name": "not_c", "expr": "team <> 'c'"}
 EDITS = {"factor": (1, 10), "aggregate": ("sum", "max")}
 EDITS |= dict.fromkeys(("needs_team", "only_even", "n_as_text"), (False, True))
 
@@ -80,6 +87,15 @@ def draw_steps(rng, stories):
         story = under_way[0] if rng.random() < 0.75 else rng.choice(under_way)
         yield story.pop(0)
         under_way = [story for story in under_way if story]
+
+
+def find_failures(outcome):
+    """Return the count of each failed check of a run, but for those that look at no rows."""
+    return {
+        check.name: check.count
+        for check in outcome.checks
+        if not check.passed and check.name not in ("governance", "up_to_date")
+    }
 
 
 class Operator:
@@ -104,6 +120,9 @@ class Operator:
         self.taken = set()  # The files for which `retract --file` would be a repeat.
         self.is_breached = False  # Silver's classification breaks the governance policy.
         self.was_restored = False
+        self.unexpected = []  # The deliveries that Bronze's last run has refused for their size.
+        # Only some sequences check every table, as a check makes even Bronze need Spark.
+        self.checked_tables = TABLES if seed % 4 == 3 else (COPY,)
         self.note = "rescued"  # The column is then "declared", and "filled" once Bronze has run.
         environments = {"prod": {}, "dev": {"paths": {"landing": "landing/dev"}}}
         shop.write("dkops.yaml", {"environments": environments, "default_env": "prod"})
@@ -127,6 +146,12 @@ class Operator:
 
     def resend(self):
         self.land(self.draw_file(), self.draw_content())
+
+    def deliver_large(self):
+        self.land(f"{self.serial}.json", self.draw_large_content())
+
+    def resend_large(self):
+        self.land(self.draw_file(), self.draw_large_content())
 
     def correct(self):
         """Send a file's records again with other teams, and one more record."""
@@ -184,6 +209,13 @@ class Operator:
             for at, id in enumerate(ids)
         )
 
+    def draw_large_content(self):
+        """Return one record more than Bronze expects."""
+        self.serial += MAX_ROWS + 1
+        return tuple(
+            (at + 1, self.serial - at, self.rng.choice("abc")) for at in range(MAX_ROWS + 1)
+        )
+
     def draw_file(self):
         """Choose a file of Landing, most often the one that the last step dealt with."""
         if self.last_file and self.rng.random() < 0.7:
@@ -192,6 +224,8 @@ class Operator:
 
     def land(self, file, content):
         """Write a file to Landing, and keep the model's files in their order of arrival."""
+        if self.backup:  # Whether an acceptance outlives a restore depends on what else was lost.
+            content = content[-MAX_ROWS:]
         records = ({"id": id, "n": n, "team": team, "note": f"note {n}"} for id, n, team in content)
         path = self.shop.write(f"landing/orders/{file}", jsonl(*records))
         now = time.time()
@@ -284,6 +318,23 @@ class Operator:
             if (other.file, other.content) == (delivery.file, delivery.content):
                 other.state = "lifted"
 
+    def accept(self):
+        """Accept the deliveries that the last run refused for their size, if they still wait."""
+        numbers = self.find_refused_numbers()
+        for delivery in self.unexpected:
+            if delivery.state == "attempted" and delivery is self.feed.find_waiting(delivery.file):
+                self.command("accept", BRONZE, "--delivery", numbers[delivery.file])
+                self.feed.accepted.append(delivery)
+        self.unexpected = []
+        self.check_bronze()
+
+    def find_refused_numbers(self):
+        """Return the number of each file's newest refused delivery, as `dkops files` gives it."""
+        entries = self.command("files", BRONZE)
+        return {
+            entry["file"]: entry["delivery"] for entry in entries if entry["state"] == "refused"
+        }
+
     def reload(self):
         self.run(reload=self.draw_file())
 
@@ -357,11 +408,27 @@ class Operator:
         note = "" if self.note == "rescued" else "; note STRING"
         table = {"classification": "confidential"} if self.is_breached else {}
         spec = f"id LONG; n LONG; team STRING{note}"
-        shop.bronze("orders", spec, source=source, table=table, enabled=self.paused != BRONZE)
+        checks = {
+            name: {"checks": [NOT_C]} if name in self.checked_tables else {} for name in TABLES
+        }
+        shop.bronze(
+            "orders",
+            spec,
+            source=source,
+            table=table | checks[BRONZE],
+            expect={"max_rows": MAX_ROWS},
+            enabled=self.paused != BRONZE,
+        )
 
         filtered = {"filter": "n % 2 = 0"} if contracts.only_even else {}
         shop.silver(
-            "history", BRONZE, "id LONG; team STRING", "scd2", watermark_col="n", **filtered
+            "history",
+            BRONZE,
+            "id LONG; team STRING",
+            "scd2",
+            table=checks[HISTORY],
+            watermark_col="n",
+            **filtered,
         )
         kind = "STRING" if contracts.n_as_text else "LONG"
         # In a breach, Silver's classification is below the one that it inherits from Bronze.
@@ -369,7 +436,7 @@ class Operator:
             "select": {"n": f"CAST(n * {contracts.factor} AS {kind})"},
             "on_invalid": "quarantine",
             "enabled": self.paused != SILVER,
-            "table": {"classification": "public"} if self.is_breached else {},
+            "table": checks[SILVER] | ({"classification": "public"} if self.is_breached else {}),
         }
         shop.silver(
             "orders",
@@ -377,7 +444,13 @@ class Operator:
             f"id LONG; n {kind}; team STRING{'!' * contracts.needs_team}{note}",
             **keys | filtered,
         )
-        shop.silver("copy", SILVER, "id LONG; n LONG; team STRING", select={"n": "CAST(n AS LONG)"})
+        shop.silver(
+            "copy",
+            SILVER,
+            "id LONG; n LONG; team STRING",
+            table=checks[COPY],
+            select={"n": "CAST(n AS LONG)"},
+        )
 
         query = f"SELECT team, {contracts.aggregate}(n) AS n FROM {COPY} GROUP BY team"
         upsert = {
@@ -385,11 +458,13 @@ class Operator:
             "merge_keys": ["team"],
             "delete_missing": contracts.gold_deletes,
         }
-        shop.gold("total", [COPY], "team STRING; n LONG", query, **upsert)
+        shop.gold("total", [COPY], "team STRING; n LONG", query, **upsert, **checks[GOLD])
 
     # State
 
     def back_up(self):
+        if any(len(content) > MAX_ROWS for content in self.feed.landing.values()):
+            return  # See `land`.
         folder = self.shop.root.with_name(f"backup-{len(self.done)}")
         self.backup = (
             shutil.copytree(self.shop.root / ".lake/_checkpoints", folder),
@@ -471,7 +546,8 @@ class Operator:
         if self.note == "declared":
             self.note = "filled"
         if reload and feed.reloads_in_place(reload, self.day):
-            if is_bad(feed.landing[reload]):
+            if is_bad(feed.landing[reload]) or feed.is_unexpected(feed.landing[reload]):
+                self.unexpected = []
                 assert reload in outcome.error
                 feed.add_attempt(reload).is_correction = True
                 self.check_bronze()
@@ -479,21 +555,30 @@ class Operator:
             assert str(self.shop.today(feed.find_newest(reload).day)) in said(outcome)
             feed.correct(reload)
         taken = feed.attempt(self.day)
-        bad, lossy = self.find_refused(taken)
-        assert bool(outcome.error) == bool(bad or lossy), outcome.error
+        bad, unexpected, lossy = self.find_refused(taken)
+        assert bool(outcome.error) == bool(bad or unexpected or lossy), outcome.error
+        self.unexpected = [] if bad else unexpected
         if not outcome.error:
             self.load(taken)
+            feed.forget_acceptances()
+            self.check_counts(BRONZE, outcome)
+        elif bad:
+            invalid_count = sum(n == BAD for delivery in bad for _, n, _ in delivery.content)
+            assert find_failures(outcome)["schema"] == invalid_count
+        elif unexpected:
+            assert "max_rows" in find_failures(outcome)
+            assert all(delivery.file in outcome.error for delivery in unexpected)
         self.check_bronze()
         if not outcome.error or not mends:
             return not outcome.error
-        if bad:
-            numbers = {
-                entry["file"]: entry["delivery"]
-                for entry in self.command("files", BRONZE)
-                if entry["state"] == "refused"
-            }
+        if self.unexpected and self.rng.random() < 0.7:
+            assert f"`dkops accept {BRONZE} --delivery" in outcome.error
+            self.accept()
+            return self.run_bronze(mends)
+        if bad or unexpected:
+            numbers = self.find_refused_numbers()
             assert self.obey(outcome)["rows_withdrawn"] == 0
-            for delivery in bad:
+            for delivery in bad or unexpected:
                 self.note_retraction(delivery, numbers[delivery.file])
             return self.run_bronze(mends)
         assert "--reload" in outcome.error and "on_change" in outcome.error
@@ -504,10 +589,15 @@ class Operator:
         return self.run_bronze(mends)
 
     def find_refused(self, taken):
-        """Return the deliveries with an invalid record, and those that would lose records."""
+        """Return the deliveries that are invalid, that are too large, and that would lose records.
+
+        One that has been in the table before is not judged by its size again.
+        """
         bad = [delivery for delivery in taken if is_bad(delivery.content)]
         lossy = [delivery for delivery in taken if self.feed.loses_records(delivery)]
-        return bad, lossy
+        new = [delivery for delivery in taken if delivery.place is None]
+        unexpected = [delivery for delivery in new if self.feed.is_unexpected(delivery.content)]
+        return bad, unexpected, lossy
 
     def load(self, taken):
         """Note in the model that a run has loaded these deliveries."""
@@ -536,7 +626,24 @@ class Operator:
             assert not outcome.error
         stored, expected = self.read_stored_and_expected(name)
         assert stored == expected, f"{name} is wrong after a run that succeeded"
+        if name != SITE:
+            self.check_counts(name, outcome)
         return True
+
+    def check_counts(self, name, outcome):
+        """Hold the checks of a successful run to the model, once its rows are found right."""
+        failures = find_failures(outcome)
+        if name == SILVER and self.contracts.needs_team:
+            # It counts the records that the last write has rejected, which the model does not know.
+            assert failures.pop("schema", 0) <= len(self.shop.quarantine(SILVER))
+        if name == BRONZE:
+            teams = [team for _, _, team in self.feed.read_last_delivery()]
+        else:
+            teams = [row["team"] for row in self.shop.records(name) if row.get("_valid_to") is None]
+        expected = {}
+        if name in self.checked_tables and "c" in teams:
+            expected["not_c"] = teams.count("c")
+        assert failures == expected, f"{name}'s checks do not describe it"
 
     def is_behind(self, name):
         """Tell whether `dkops status` says that a table needs a run."""

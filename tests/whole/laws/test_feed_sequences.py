@@ -45,7 +45,7 @@ STEPS_OF_PEOPLE = (
 
 class Feeder:
     def __init__(self, shop, keys, seed, is_thorough):
-        """A thorough one also has a sliced Gold, and erases someone."""
+        """A thorough one also has a sliced Gold and a check that warns, and erases someone."""
         self.is_thorough, self.erased = is_thorough, set()
         self.shop, self.rng, self.keys = (
             shop,
@@ -86,6 +86,8 @@ class Feeder:
                 if k in keys
             ]
         }
+        if self.is_thorough:
+            table["checks"].append({"name": "nonzero", "expr": "n <> 0"})
         contract = {"snapshot_col" if "snapshot" in keys else "watermark_col": "at"}
         if self.design.strategy != "full_merge" and "snapshot" not in keys:
             contract["cdc"] = {"op_col": "op", "truncate": ["T"]}
@@ -215,7 +217,7 @@ class Feeder:
         for step in ("change_owners", "deliver", *later):
             self.day += 1
             getattr(self, step)()
-            self.shop.run(day=self.day)
+            outcome = self.shop.run(day=self.day)["silver_t"]
             events = [
                 e for events in self.files.values() for e in events if e.id not in self.erased
             ]
@@ -227,6 +229,12 @@ class Feeder:
             )
             assert len(self.shop.quarantine("silver_t")) == rejected, (self.design, step, self.day)
             if self.is_thorough:
+                is_scd2 = self.design.strategy == "scd2"
+                zeros = [
+                    row for row in rows if row[2] == 0 and not (is_scd2 and row[-1] is not None)
+                ]
+                counts = {check.name: check.count for check in outcome.checks}
+                assert counts["nonzero"] == len(zeros), (self.design, step, self.day)
                 sums = [
                     (n, sum(row[0] for row in rows if row[2] == n))
                     for n in {row[2] for row in rows}
