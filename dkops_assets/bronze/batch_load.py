@@ -15,6 +15,7 @@ from dataclasses import replace
 
 from dkops_assets.bronze.batch_change import BatchChange, copy_ledger
 from dkops_assets.bronze.delivery import judge_empty_delivery, plan_delivery
+from dkops_assets.bronze.expectations.returning_content import find_returning_content
 from dkops_assets.bronze.landing.digests import has_content_of
 from dkops_assets.bronze.landing.listing import Listing
 from dkops_assets.bronze.landing.overwrites import (
@@ -79,6 +80,9 @@ def load_batch(
     held = []
     for file, result in zip(batch.files, batch.results, strict=True):
         held.append(numbering.hold_delivery(ledger, file, result.digest))
+    held_by_name = {file.name: record for file, record in zip(batch.files, held, strict=True)}
+    returning = find_returning_content(copy_ledger(view), held_by_name, contract.is_snapshot)
+    ledger.limits.admitted |= returning
     view = yield PlannedWrite(None, ledger)
 
     change = BatchChange(view)
@@ -105,11 +109,7 @@ def load_batch(
 
     try:
         refuse_foreign_rows(view, listing, _names_loaded_by_another_tool(replaced_by_name))
-        # A delivery that has a `load` was in the table until it was retracted.
-        loaded_before = {record.id for record in held if record.load}
-        planned = yield from _judge_batch(
-            view, contract, listing, batch, entries, change, loaded_before
-        )
+        planned = yield from _judge_batch(view, contract, listing, batch, entries, change)
         if contract.source.on_change is None:
             overwrites = _pair_overwrites(replaced_by_name, entries)
             refuse_lost_records(view, listing, overwrites, planned.write or Write())
@@ -358,20 +358,22 @@ def _judge_batch(
     batch: StagedBatch,
     entries: list[Entry],
     change: BatchChange,
-    loaded_before: Collection[int],
+    loaded_before: Collection[int] = (),
 ) -> Remarking[PlannedWrite]:
     """Judge the staged records and return their write, or raise DataError if they are refused.
 
     `entries` has the delivery of each of the batch's files. `loaded_before` has the numbers of
-    those whose content the table has had, and which `expect` therefore does not judge again.
+    those that are reloaded with the same content, which `expect` does not judge again.
     """
     refuse_unreadable_files(view, contract, listing, batch)
     labels = [listing.label(file.name) for file in batch.files]
     yield Remarks(details={"files": labels[:MAX_LISTED_NAMES]}, totals={"file_count": len(labels)})
     delivered_files = []
-    for entry, file, label in zip(entries, batch.files, labels, strict=True):
+    for entry, file, result, label in zip(entries, batch.files, batch.results, labels, strict=True):
         was_loaded = entry.id in loaded_before
-        delivered_files.append(DeliveredFile(entry, file.path, label, file.name, was_loaded))
+        delivered_files.append(
+            DeliveredFile(entry, file.path, label, file.name, was_loaded, bool(result.error))
+        )
     provenance = Provenance(change.ledger.batch, view.now, delivered_files, change.ledger)
     if not batch.staged.records:
         yield judge_empty_delivery(view, contract, provenance)

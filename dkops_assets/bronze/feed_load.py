@@ -57,8 +57,9 @@ def load_files(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
     else:
         view = yield from _load_increments(view, ingest)
     ledger = copy_ledger(view)
-    if ledger.shortfalls or ledger.admitted or ledger.broken_limits:
-        ledger.forget_settled_shortfalls()
+    limits = ledger.limits
+    if limits.shortfalls or limits.admitted or limits.messages:
+        limits.forget_settled({record.id for _, record in ledger.with_fate("held", "refused")})
         view = yield PlannedWrite(None, ledger)
     return (yield from note_rowless_deliveries(view, ingest, first_new_number))
 

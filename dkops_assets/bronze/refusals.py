@@ -50,10 +50,10 @@ def note_refused_reload(ledger: Ledger, name: str, entry: Entry) -> int:
 def note_shortfall(ledger: Ledger, error: DataError, label: str, number: int) -> None:
     """Note what `dkops accept` would let in for a refused delivery, if `expect` refused it."""
     if isinstance(error, Shortfall):
-        ledger.shortfalls[number] = error.contents[label]
-        ledger.broken_limits = {check.name: check.message for check in error.checks}
-    elif number not in ledger.admitted:
-        ledger.shortfalls.pop(number, None)
+        ledger.limits.shortfalls[number] = error.contents[label]
+        ledger.limits.messages = {check.name: check.message for check in error.checks}
+    elif number not in ledger.limits.admitted:
+        ledger.limits.shortfalls.pop(number, None)
 
 
 def add_ways_out(view: TableView[Ledger], error: DataError, numbers: list[int]) -> DataError:

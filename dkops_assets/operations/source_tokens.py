@@ -33,23 +33,23 @@ def compute_source_token(engine: Engine, entity: Entity, settle_seconds: float) 
             position = read_source_position(engine, ingest)
             return fingerprint(position) if position else None
         token = _fingerprint_files(engine, ingest, settle_seconds)
-        acceptance_count = _count_acceptances(engine, entity)
-        if token and acceptance_count:
-            return fingerprint(token, acceptance_count)
+        acceptances = _list_acceptances(engine, entity)
+        if token and acceptances:
+            return fingerprint(token, acceptances)
         return token
 
 
-def _count_acceptances(engine: Engine, entity: Entity) -> int:
-    """Count the deliveries that were accepted, each of which is work although no file changed."""
+def _list_acceptances(engine: Engine, entity: Entity) -> list[tuple[int, str]]:
+    """Return each accepted delivery and its content. Each is work although no file changed."""
     if not list_limits(entity):
-        return 0
+        return []
     try:
         state = load_state(engine, entity.key)
     except StateError:
-        return 0  # The feed is still watched, so that a run starts and reports the damage.
+        return []  # The feed is still watched, so that a run starts and reports the damage.
     if state and isinstance(state.cursor, Ledger):
-        return len(state.cursor.acceptances)
-    return 0
+        return sorted(state.cursor.limits.acceptances.items())
+    return []
 
 
 def _fingerprint_files(engine: Engine, ingest: Ingest, settle_seconds: float) -> str | None:

@@ -1,5 +1,6 @@
 """The limits of `expect` on each delivery, and `dkops accept`."""
 
+import gzip
 import json
 import random
 import shutil
@@ -112,6 +113,70 @@ def test_an_acceptance_holds_for_that_content_once(feed):
     feed.run()
     feed.land("o/b.csv", csv(2))
     assert "b.csv: 2 rows" in refusal(feed, day=2)
+
+
+def test_an_acceptance_is_not_shared_by_a_file_with_the_same_content(feed):
+    feed.bronze("o", "id LONG", "csv", expect={"min_rows": 1})
+    land_sizes(feed, 0, 0)
+    refusal(feed)
+    call(feed, accept, [2])
+    refusal(feed)
+    assert states(feed) == {"0.csv": "refused", "1.csv": "waiting"}
+    call(feed, accept, [1])
+    feed.land("o/2.csv", csv(0))
+    refusal(feed)
+    assert states(feed) == {"0.csv": "waiting", "1.csv": "waiting", "2.csv": "refused"}
+
+
+def test_an_acceptance_follows_a_renamed_file(feed):
+    feed.bronze("o", "id LONG", "csv", expect={"min_rows": 5})
+    file = feed.land("o/a.csv", csv(2))
+    refusal(feed)
+    call(feed, accept, [1])
+    file.rename(file.with_name("b.csv"))
+    feed.run()
+    loaded = [line for line in call(feed, list_deliveries) if line.state == "loaded"]
+    assert [(line.file, line.rows, line.accepted) for line in loaded] == [("b.csv", 2, True)]
+
+
+def test_an_accepted_change_of_size_becomes_the_usual_one(feed):
+    feed.bronze("o", "id LONG", "csv", expect=USUAL)
+    land_sizes(feed, *[10] * 7, *[50] * 4)
+    refusal(feed)
+    call(feed, accept, [8, 9, 10, 11])
+    feed.land("o/large.csv", csv(55))
+    feed.run()
+    feed.land("o/small.csv", csv(10))
+    assert "usual number is 50" in refusal(feed)
+
+
+def test_a_written_fraction_refuses_a_snapshot_with_an_unreadable_file(feed):
+    keys = {"load_type": "full", "on_invalid": "quarantine"}
+    feed.bronze("o", "id LONG", "csv", expect={"max_invalid_fraction": 0.1}, **keys)
+    feed.land("o/a.csv", csv(500))
+    feed.land("o/b.csv.gz", gzip.compress(csv(500).encode())[:-100])
+    assert "a file cannot be read" in refusal(feed)
+    call(feed, accept, [2])
+    feed.run()
+    assert (len(feed.records("bronze_o")), len(feed.quarantine("bronze_o"))) == (500, 1)
+
+
+@pytest.mark.parametrize("glob", ["*.csv", "1.csv"])
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_a_snapshot_returns_from_a_retraction_unjudged_if_it_is_the_same(feed, glob, is_changed):
+    feed.bronze("o", "id LONG", "csv", load_type="full")
+    land_sizes(feed, 2, 3)
+    feed.run()
+    feed.bronze("o", "id LONG", "csv", load_type="full", expect={"min_rows": 10})
+    call(feed, retract, RetractionRequest(glob))
+    feed.run()
+    call(feed, retract, RetractionRequest(glob, undo=True))
+    if is_changed:
+        feed.land("o/0.csv", csv(1))
+        assert "4 rows" in refusal(feed)
+    else:
+        feed.run()
+        assert len(feed.records("bronze_o")) == 5
 
 
 def test_only_a_refusal_by_a_limit_can_be_accepted(feed):

@@ -64,7 +64,7 @@ def judge_limits(
     ledger = provenance.ledger
     if not ledger or not provenance.files:
         return Judgement()
-    ledger.sizes = []  # They would go stale while the contract has no `usual_rows`.
+    ledger.limits.sizes = []  # They would go stale while the contract has no `usual_rows`.
     limits = list_limits(view.entity)
     if not limits:
         return Judgement()
@@ -73,13 +73,13 @@ def judge_limits(
         usual_sizes = UsualSizes(view, contract)
 
     judgement = Judgement()
-    admitted = set(ledger.admitted.values())
+    batch_numbers = {file.entry.id for file in provenance.files}
     lines_by_key: dict[str, list[str]] = {}
     for arrival in list_arrivals(view, provenance, members, by_file):
         problems = {}
-        if arrival.content in admitted:
-            _follow_acceptance(ledger, arrival)
-        elif not all(file.was_loaded for file in arrival.files):
+        numbers = {file.entry.id for file in arrival.files}
+        is_admitted = ledger.limits.use_admission(arrival.content, numbers, batch_numbers)
+        if not is_admitted and not all(file.was_loaded for file in arrival.files):
             usual = usual_sizes.find_usual(arrival) if usual_sizes else None
             problems = _find_problems(contract.expect, arrival, usual)
 
@@ -92,17 +92,10 @@ def judge_limits(
             usual_sizes.add(arrival)
 
     if usual_sizes:
-        ledger.sizes = usual_sizes.recent
+        ledger.limits.sizes = usual_sizes.recent
     for limit in limits:
         judgement.results.append(_build_result(limit.check, lines_by_key.get(limit.key, [])))
     return judgement
-
-
-def _follow_acceptance(ledger: Ledger, arrival: Arrival) -> None:
-    """Note an acceptance under the numbers that its content is loaded with, which may be new."""
-    if arrival.content in ledger.acceptances.values():
-        for file in arrival.files:
-            ledger.acceptances[file.entry.id] = arrival.content
 
 
 def _find_problems(expect: Expect, arrival: Arrival, usual: UsualSize | None) -> dict[str, str]:
@@ -129,6 +122,13 @@ def _find_problems(expect: Expect, arrival: Arrival, usual: UsualSize | None) ->
 
 def _describe_invalid_fraction(limit: float | None, arrival: Arrival) -> str | None:
     """Return a sentence if too many records are invalid. A `limit` of None means the default."""
+    has_unreadable_file = any(file.is_unreadable for file in arrival.files)
+    # Such a file counts as one record, and may have held any number.
+    if has_unreadable_file and limit is not None and limit < 1:
+        return (
+            "a file cannot be read, so any share of the records may be missing, "
+            f"and max_invalid_fraction is {limit:g}."
+        )
     origin = ""
     if limit is None:
         if arrival.records < FEWEST_RECORDS_FOR_DEFAULT:

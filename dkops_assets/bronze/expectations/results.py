@@ -18,7 +18,7 @@ def recall_limit_results(entity: Entity, state: State | None) -> list[CheckResul
     """
     messages = {}
     if state and isinstance(state.cursor, Ledger):
-        messages = state.cursor.broken_limits
+        messages = state.cursor.limits.messages
     results = []
     for limit in list_limits(entity):
         message = messages.get(limit.check, "")

@@ -16,7 +16,8 @@ from dkops_assets.bronze.expectations.arrivals import Arrival, number_arrival
 from dkops_assets.bronze.ledger.stored_deliveries import count_rows_by_delivery
 from dkops_assets.bronze.periods.punctuality import DeliveryPlacer
 from dkops_assets.contracts.models.ingestion import IngestionContract
-from dkops_assets.state.ledger.model import ArrivalSize, Entry, Ledger
+from dkops_assets.state.ledger.limits import ArrivalSize
+from dkops_assets.state.ledger.model import Entry, Ledger
 from dkops_assets.state.view import TableView
 
 _FEWEST_ARRIVALS = 3  # that make a size usual
@@ -52,7 +53,7 @@ class UsualSizes:
             record.load if self._is_snapshot else record.id
             for _, record in ledger.with_fate("retracted", "lifted")
         }
-        self.recent = [size for size in ledger.sizes if size.number not in retracted]
+        self.recent = [size for size in ledger.limits.sizes if size.number not in retracted]
         if not self.recent:
             stored_sizes = self._count_in_table(view, view.archive.whole(ledger))
             self.recent = [size for size in stored_sizes if size.number not in retracted]

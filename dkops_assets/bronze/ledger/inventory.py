@@ -65,7 +65,8 @@ def list_feed_deliveries(view: TableView[Ledger], ingest: Ingest) -> list[Delive
         if file.name in ledger.unloaded
     }
 
-    numbered = _list_loaded(view, ledger) + _list_unloaded(ledger, waiting_digests)
+    numbered = _list_loaded(view, ledger)
+    numbered += _list_unloaded(ledger, waiting_digests, ingest.contract.is_snapshot)
     numbered.sort(key=lambda line: line.delivery or 0)
     return numbered + _list_unread(ledger, listing, changes, waiting_digests)
 
@@ -80,26 +81,27 @@ def _list_loaded(view: TableView[Ledger], ledger: Ledger) -> list[Delivery]:
         if entry.id:
             rows = row_counts.get(entry.id, 0)
             quarantined = quarantine_counts.get(entry.id, 0)
-            accepted = entry.id in ledger.acceptances
+            accepted = entry.id in ledger.limits.acceptances
             lines.append(Delivery(entry.id, name, date, "loaded", rows, quarantined, accepted))
         else:
             lines.append(Delivery(None, name, date, "loaded", rows=None, quarantined=None))
     return lines
 
 
-def _list_unloaded(ledger: Ledger, waiting_digests: dict[str, str]) -> list[Delivery]:
+def _list_unloaded(
+    ledger: Ledger, waiting_digests: dict[str, str], is_snapshot: bool
+) -> list[Delivery]:
     """Return a line for each delivery that has a number, and is not in the table.
 
     One that a run began to load ("held"), whose retraction was undone ("lifted"), or that was
     accepted, is waiting if the next run will read that content. `waiting_digests` has its hash, by
     file name.
     """
-    admitted = set(ledger.admitted.values())
     lines = []
     for name, records in ledger.unloaded.items():
         for record in records:
             is_due = waiting_digests.get(name) == record.digest
-            is_admitted = record.fate == "refused" and ledger.shortfalls.get(record.id) in admitted
+            is_admitted = record.fate == "refused" and _is_admitted(ledger, record.id, is_snapshot)
             state: _State
             if record.fate == "held" or record.fate == "lifted":
                 state = "waiting" if is_due else "skipped"
@@ -107,9 +109,17 @@ def _list_unloaded(ledger: Ledger, waiting_digests: dict[str, str]) -> list[Deli
                 state = "waiting"
             else:
                 state = record.fate
-            accepted = is_admitted or record.id in ledger.acceptances
+            accepted = is_admitted or record.id in ledger.limits.acceptances
             lines.append(Delivery(record.id, name, record.date or None, state, accepted=accepted))
     return lines
+
+
+def _is_admitted(ledger: Ledger, number: int, is_snapshot: bool) -> bool:
+    """Tell whether a refused delivery was accepted, itself or by another file of its snapshot."""
+    content = ledger.limits.shortfalls.get(number)
+    if is_snapshot:
+        return content in ledger.limits.admitted.values()
+    return content is not None and ledger.limits.admitted.get(number) == content
 
 
 def _list_unread(

@@ -289,8 +289,8 @@ def _admit_earlier_content(
     assert view.table
     backup = load_retractions(view.engine, view.table.id)
     if backup:
-        ledger.acceptances |= backup.acceptances
-        ledger.admitted |= backup.acceptances
+        ledger.limits.acceptances |= backup.acceptances
+        ledger.limits.admitted |= backup.acceptances
         ledger.next_id = max([ledger.next_id, *(number + 1 for number in backup.acceptances)])
     files_by_name = {file.name: file for file in listing.files}
     for delivery in reread:
@@ -298,7 +298,7 @@ def _admit_earlier_content(
         if file.modified <= delivery.loaded_at:
             digest = take_landing_digest(view.engine.storage, file, ledger)
             entry = _make_entry_from_rows(ledger, delivery)._replace(digest=digest)
-            ledger.admitted[delivery.id] = identify_content([entry])
+            ledger.limits.admitted[delivery.id] = identify_content([entry])
 
 
 def _refuse_unexplained_differences(

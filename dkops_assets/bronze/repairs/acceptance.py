@@ -43,8 +43,8 @@ def plan_acceptance(view: TableView[Ledger], numbers: Sequence[int]) -> Plan[Led
         labels.append(listing.label(name))
         if not _needs_acceptance(view, ledger, delivery):
             continue
-        ledger.admitted[number] = ledger.shortfalls[number]
-        ledger.acceptances[number] = ledger.shortfalls[number]
+        ledger.limits.admitted[number] = ledger.limits.shortfalls[number]
+        ledger.limits.acceptances[number] = ledger.limits.shortfalls[number]
         accepted.append(number)
         statements.append(f"Delivery {number} ({listing.label(name)}) was accepted.")
         cautions += _warn_unless_due(view, listing, whole_ledger, name, delivery)
@@ -81,8 +81,8 @@ def _needs_acceptance(view: TableView[Ledger], ledger: Ledger, delivery: Entry |
         undo = retract_command(view.engine.project, view.entity, [number], undo=True)
         raise ContractError(f"{subject} was retracted. {undo} lifts that.")
     # A loaded delivery has a shortfall if it is an unchanged file of a refused snapshot.
-    if number in ledger.shortfalls:
-        return ledger.admitted.get(number) != ledger.shortfalls[number]
+    if number in ledger.limits.shortfalls:
+        return ledger.limits.admitted.get(number) != ledger.limits.shortfalls[number]
     if fate == "refused":
         raise ContractError(
             f'{subject} was not refused by a limit in "expect", and nothing else can be accepted.\n'

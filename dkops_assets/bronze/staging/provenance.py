@@ -41,6 +41,7 @@ class DeliveredFile(NamedTuple):
     label: str  # for messages
     name: str  # as the ledger has it
     was_loaded: bool  # The table has had this very delivery before, so no limit refuses it.
+    is_unreadable: bool  # The file, or one in its archive, is staged as one invalid record.
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.errors import StateError
 from dkops_assets.graph.technical_columns import FILE_ID
 from dkops_assets.state.ledger.breaches import DeliveryBreach
+from dkops_assets.state.ledger.limits import LimitNotes
 from dkops_assets.state.ledger.readings import Readings
 
 _REMEMBERED_WITHDRAWALS = 100  # A reader that is further behind compares everything.
@@ -103,19 +104,6 @@ class SnapshotLoad(NamedTuple):
     whole: bool
 
 
-class ArrivalSize(NamedTuple):
-    """How many rows one delivery, or one whole snapshot, gave the table.
-
-    Attributes:
-        number: The delivery's number, or the snapshot's load.
-        day: The day that it is for, as ISO text. Empty if that is not known.
-    """
-
-    number: int
-    day: str
-    rows: int
-
-
 class Withdrawal(NamedTuple):
     """One removal of rows from the table, as Silver needs to know it.
 
@@ -196,12 +184,7 @@ class Ledger:
         rowless: The loaded deliveries that have no rows.
         readings: How the deliveries were read.
         breaches: What recent deliveries had quarantined or rescued, for each check.
-        sizes: Those of recent deliveries or snapshots, oldest first, for `expect.usual_rows`.
-        shortfalls: By a delivery's number, the content that a limit of `expect` has refused. Here
-            and below, content is named by `identify_content`.
-        broken_limits: By a check's name, its message in that refusal, until a load succeeds.
-        admitted: By a delivery's number, the content that the next load lets past those limits.
-        acceptances: By a delivery's number, all content that `dkops accept` has ever let in.
+        limits: What the limits of `expect` have refused, and what may pass them.
     """
 
     kind: Literal["ledger/2"] = "ledger/2"
@@ -225,11 +208,7 @@ class Ledger:
     rowless: RowlessDeliveries = field(default_factory=RowlessDeliveries)
     readings: Readings = field(default_factory=Readings)
     breaches: list[DeliveryBreach] = field(default_factory=list)
-    sizes: list[ArrivalSize] = field(default_factory=list)
-    shortfalls: dict[int, str] = field(default_factory=dict)
-    broken_limits: dict[str, str] = field(default_factory=dict)
-    admitted: dict[int, str] = field(default_factory=dict)
-    acceptances: dict[int, str] = field(default_factory=dict)
+    limits: LimitNotes = field(default_factory=LimitNotes)
 
     def copy(self) -> "Ledger":
         """Return a copy that can be changed. The entries are immutable, so they are shared."""
@@ -238,7 +217,7 @@ class Ledger:
             for name, value in vars(self).items()
             if isinstance(value, dict | list)
         }
-        return replace(self, **containers)
+        return replace(self, limits=self.limits.copy(), **containers)
 
     def without_table(self) -> "Ledger":
         """Return the ledger for a table that was deleted: empty, but retractions still hold.
@@ -249,33 +228,14 @@ class Ledger:
         ledger.retracted_ids = dict(self.retracted_ids)
         for name, record in self.with_fate("retracted"):
             ledger.note(name, record._replace(load=0))
-        ledger.acceptances = dict(self.acceptances)
-        ledger.admitted = self.admitted | self.acceptances
+        admitted = self.limits.admitted | self.limits.acceptances
         if self.snapshots and self.files:
             parts = self.files.values()
-            ledger.admitted[max(entry.id for entry in parts)] = identify_content(parts)
+            admitted[max(entry.id for entry in parts)] = identify_content(parts)
         else:
-            ledger.admitted |= {entry.id: identify_content([entry]) for _, entry in self.loaded()}
+            admitted |= {entry.id: identify_content([entry]) for _, entry in self.loaded()}
+        ledger.limits = LimitNotes(admitted=admitted, acceptances=dict(self.limits.acceptances))
         return ledger
-
-    def forget_settled_shortfalls(self) -> None:
-        """Keep `shortfalls` and `admitted` only for the deliveries that have yet to be loaded.
-
-        A load calls this when nothing is due any more. The same content is judged anew if it comes
-        again, so that accepting one empty file does not accept every later one.
-        """
-        unsettled = {record.id for _, record in self.with_fate("held", "refused")}
-        self.broken_limits = {}
-        self.shortfalls = _keep_numbers(self.shortfalls, unsettled)
-        # A file that was renamed after its acceptance has been loaded under another number.
-        settled_contents = {
-            content for number, content in self.acceptances.items() if number not in unsettled
-        }
-        self.admitted = {
-            number: content
-            for number, content in _keep_numbers(self.admitted, unsettled).items()
-            if content not in settled_contents
-        }
 
     def new_id(self) -> int:
         """Take the next number for a delivery, and return it."""
@@ -330,7 +290,7 @@ class Ledger:
             is_refused_reload = record.fate == "refused" and not record.date
             if not is_refused_reload:
                 return True
-            if record.digest == landed and record.id not in self.admitted:
+            if record.digest == landed and record.id not in self.limits.admitted:
                 return True
         return False
 
@@ -434,13 +394,9 @@ def select_delivery_rows(entries: Iterable[Entry]) -> str:
     return f"{FILE_ID} IN ({', '.join(map(str, ids))})"
 
 
-def identify_content(entries: Iterable[Entry]) -> str:
+def identify_content(entries: Iterable[Entry | Unloaded]) -> str:
     """Return a fingerprint of the content of one delivery, or of all the files of a snapshot."""
     return fingerprint(sorted(entry.digest or "" for entry in entries))
-
-
-def _keep_numbers(by_number: dict[int, str], numbers: set[int]) -> dict[int, str]:
-    return {number: value for number, value in by_number.items() if number in numbers}
 
 
 def _set_or_remove(by_name: dict[str, Any], name: str, records: tuple[Any, ...]) -> None:

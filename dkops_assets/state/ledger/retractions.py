@@ -64,11 +64,11 @@ def back_up_retractions(engine: Engine, table_id: str, ledger: Ledger) -> None:
         table_id: The Delta id of the ledger's table.
     """
     whole_loads = [snapshot.load for snapshot in ledger.snapshots if snapshot.whole]
-    if not ledger.retractions and not whole_loads and not ledger.acceptances:
+    if not ledger.retractions and not whole_loads and not ledger.limits.acceptances:
         return
     records = ledger.with_fate("retracted", "lifted")
     copy = Retractions(
-        FORMAT, ledger.retractions, ledger.folder, records, whole_loads, ledger.acceptances
+        FORMAT, ledger.retractions, ledger.folder, records, whole_loads, ledger.limits.acceptances
     )
     stored = load_retractions(engine, table_id)
     if stored and (stored.count > copy.count or stored == copy):
