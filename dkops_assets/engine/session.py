@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from dkops_assets.background import in_background
 from dkops_assets.engine.failures import explain_failure, is_engine_failure, silence_libraries
@@ -20,7 +20,7 @@ from dkops_assets.engine.forecast import Forecast
 from dkops_assets.errors import ContractError, DkopsError, EngineError
 from dkops_assets.governance.evaluation import start_review
 from dkops_assets.governance.privacy import FlowCodeError, Privacy
-from dkops_assets.graph.model import Consumer, Entity
+from dkops_assets.graph.model import Consumer, Entity, Place
 from dkops_assets.graph.project import Project
 from dkops_assets.storage.files import Storage
 
@@ -48,6 +48,7 @@ class Engine:
         forecast: Estimates the coming work. It is called only if we start Spark, to tune it.
         has_purged: Set by a purge, which deletes a table's history for good. `close` then also
             removes what Spark's memory, spill and logs hold of the old rows.
+        kept_tables: Inside `keep_tables_open`, each opened table's log listing and snapshot.
     """
 
     def __init__(
@@ -58,6 +59,7 @@ class Engine:
         self.storage = Storage(project.settings.environment.storage_options)
         self.forecast: Callable[[], Forecast] = Forecast
         self.has_purged = False
+        self.kept_tables: dict[Place, tuple[Any, Any]] | None = None
         self._callers_session = spark
         self._verbose = verbose
         self._spark: SparkSession | None = None
