@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from dkops_assets.background import results_in_order
-from dkops_assets.bronze.periods.punctuality import judge_periods
+from dkops_assets.bronze.periods.punctuality import Punctuality, judge_periods
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Entity, Key
@@ -27,7 +27,7 @@ _HIDDEN_ERROR = (
 )
 _MAX_WAITING_NAMES = 20
 
-_Visitor = Callable[[TableView[Any], "Status"], None]
+_Visitor = Callable[[TableView[Any], "Status", Punctuality], None]
 
 
 @dataclass
@@ -72,8 +72,8 @@ def find_statuses(
 
     Args:
         entities: Upstream first, so that a table which is behind makes its readers behind too.
-        visit: Is called, on some thread, with the view and status of each table of ours. With it, a
-            caller that wants to know more need not open the table again.
+        visit: Is called, on some thread, with the view, status and periods of each table of ours.
+            With it, a caller that wants to know more need not find those again.
     """
     executions = read_last_runs(engine)
     statuses: dict[Key, Status] = {}
@@ -147,10 +147,11 @@ def _inspect_table(engine: Engine, entity: Entity, status: Status, visit: _Visit
     if quarantine:
         status.quarantined = quarantine.row_count
     if view:
-        status.missing_periods = judge_periods(view).missing
+        punctuality = judge_periods(view)
+        status.missing_periods = punctuality.missing
         _inspect_pending_work(view, status)
         if visit:
-            visit(view, status)
+            visit(view, status, punctuality)
 
 
 def _inspect_pending_work(view: TableView[Any], status: Status) -> None:
