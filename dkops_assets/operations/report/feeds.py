@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from dkops_assets.bronze.ledger.inventory import list_feed_deliveries
-from dkops_assets.bronze.periods.punctuality import ExpectedPeriod, expects_periods, judge_periods
+from dkops_assets.bronze.periods.punctuality import ExpectedPeriod, Punctuality, expects_periods
 from dkops_assets.graph.model import Key
-from dkops_assets.operations.report.model import Punctuality
+from dkops_assets.operations.report.model import PeriodCounts
 from dkops_assets.operations.report.timeline import Timeline
 from dkops_assets.operations.status import Status
 from dkops_assets.runner.planners import planner_of
@@ -26,15 +26,15 @@ class Feeds:
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
         self.refused: dict[Key, list[int]] = {}
-        self.punctuality: dict[Key, Punctuality] = {}
+        self.punctuality: dict[Key, PeriodCounts] = {}
 
-    def inspect(self, view: TableView[Any], status: Status) -> None:
+    def inspect(self, view: TableView[Any], status: Status, punctuality: Punctuality) -> None:
         """Note the facts about one table, if a feed fills it."""
         key = view.entity.key
         if status.waiting_files:
             self.refused[key] = _list_refused_deliveries(view)
         if expects_periods(view.entity):
-            self.punctuality[key] = _count_periods(judge_periods(view).periods, self._timeline)
+            self.punctuality[key] = _count_periods(punctuality.periods, self._timeline)
 
 
 def _list_refused_deliveries(view: TableView[Ledger]) -> list[int]:
@@ -55,11 +55,11 @@ def _list_refused_deliveries(view: TableView[Ledger]) -> list[int]:
     return sorted(numbers)
 
 
-def _count_periods(periods: Iterable[ExpectedPeriod], timeline: Timeline) -> Punctuality:
+def _count_periods(periods: Iterable[ExpectedPeriod], timeline: Timeline) -> PeriodCounts:
     """Count each period in the step in which it was due. One that came early counts in the last."""
     counts = {state: [0] * len(timeline.steps) for state in ("on_time", "late", "missing")}
     for period in periods:
         if period.state in counts and period.due_at >= timeline.since:
             due_day = period.due_at.astimezone(timeline.since.tzinfo).date()
             counts[period.state][bisect_right(timeline.steps, due_day) - 1] += 1
-    return Punctuality(**counts)
+    return PeriodCounts(**counts)

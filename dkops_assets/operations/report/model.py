@@ -85,7 +85,7 @@ class CheckReport:
 
 
 @dataclass(frozen=True)
-class Punctuality:
+class PeriodCounts:
     """What became of a feed's expected periods, each counted in the step in which it was due."""
 
     on_time: list[int]
@@ -122,7 +122,7 @@ class TableReport:
     rows_quarantined: int
     history: RunHistory
     checks: list[CheckReport]
-    punctuality: Punctuality | None
+    punctuality: PeriodCounts | None
 
 
 @dataclass(frozen=True)
