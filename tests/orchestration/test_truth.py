@@ -47,7 +47,7 @@ def test_checks_say_whether_they_block_and_whether_they_ran(shop, instance):
         for check in graph.get(key("bronze_o")).check_keys
         if graph.get_check_spec(check).blocking
     }
-    assert blocking == {"schema", "governance", "fail"}
+    assert blocking == {"schema", "governance", "fail", "max_invalid_fraction"}
     assert not execute(definitions, instance).success
     assert [shown(instance, "bronze_o", name) for name in ("schema", "governance", "warn")] == [
         "FAILED",
