@@ -103,6 +103,7 @@ def parse_query(text: str) -> Query:
             "must hold exactly one query (SELECT or WITH), and nothing that changes a table."
         )
     tree = statements[0]
+    _unlink_hinted_names(tree)
     nodes = tuple(tree.walk())
     reads = []
     for node in nodes:
@@ -224,6 +225,18 @@ def _parse_statements(text: str) -> list[exp.Expr]:
             "cannot be parsed: a quote or comment is not closed, or it is nested too deeply."
         ) from error
     return [node for node in parsed if node and not isinstance(node, exp.Semicolon)]
+
+
+def _unlink_hinted_names(tree: exp.Expr) -> None:
+    """Turn the names in a hint such as `BROADCAST(p)` into plain words, since they read nothing.
+
+    sqlglot parses them as tables. Anything but a name stays, and is checked like the rest.
+    """
+    for hint in list(tree.find_all(exp.JoinHint)):
+        for argument in list(hint.expressions):
+            is_name = all(isinstance(node, exp.Table | exp.Identifier) for node in argument.walk())
+            if is_name:
+                argument.replace(exp.var(argument.sql(DIALECT)))
 
 
 def _refuse_if_forbidden(node: exp.Expr) -> None:
