@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _LIMIT_OF_TREE = 10
 _LIMIT_OF_JSON = 200
+_RECORDS_NOTE = "Record numbers are not line numbers: record 1 is the first after any header."
 
 
 @command("trace", on_error={"tables": [], "deliveries": [], "events": [], "stopped_at": []})
@@ -52,6 +53,13 @@ def trace_command(invocation: Invocation, name: str, where: str, limit: int | No
     elif not invocation.as_json:
         for line in _draw_tree(_build_branch(tables, tables[0], [])):
             invocation.print_text(escape_cell(invocation.redact(line)))
+        if _names_records_of_files(tables):
+            invocation.print_note(_RECORDS_NOTE)
+
+
+def _names_records_of_files(tables: list[TracedTable]) -> bool:
+    deliveries = (delivery for table in tables for delivery in table.deliveries)
+    return any(delivery.origin.delivery and delivery.first_records for delivery in deliveries)
 
 
 def _build_document(tables: list[TracedTable]) -> dict[str, list[dict[str, Any]]]:
@@ -123,7 +131,9 @@ def _build_branch(
 
     details = [*_list_event_lines(table), *_list_delivery_lines(table)]
     if table.stops:
-        details.append(f"Stopped here. {' '.join(table.stops)}")
+        goes_on = table.inputs or table.deliveries
+        label = "Not exact." if goes_on else "Stopped here."
+        details.append(" ".join([label, *table.stops]))
     inputs = [_build_branch(tables, source, shown) for source in table.inputs]
     return _Branch(f"{name}: {format_count(table.rows, 'row')}", details, inputs)
 

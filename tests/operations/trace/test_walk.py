@@ -49,7 +49,9 @@ def orders(shop):
 @pytest.mark.spark
 def test_a_number_is_shown_as_a_tree_down_to_its_records(orders):
     orders.run()
-    assert orders.cli("trace", "gold_revenue", "--where", "city = 'Lima'").stdout.splitlines() == [
+    result = orders.cli("trace", "gold_revenue", "--where", "city = 'Lima'")
+    assert "not line numbers" in result.stderr
+    assert result.stdout.splitlines() == [
         "gold_revenue: 1 row",
         "└─ silver_orders: 1 row",
         "   │  id=1 at=2: won (latest watermark), from tue.json record 1",
@@ -107,6 +109,9 @@ def test_edits_of_rows_and_of_recipes_stop_the_trace(orders):
     assert "do not give 1 row" in list_stops(found)["silver_orders"]
     assert "Something else changed its rows" in list_stops(found)["silver_orders"]
     assert list_records(found) == [("mon.json", [2]), ("tue.json", [1])]
+    assert (
+        "Not exact. Its sources" in orders.cli("trace", "silver_orders", "--where", "true").stdout
+    )
 
     orders.write("flows/gold/revenue/query.sql", REVENUE.replace("sum", "max"))
     found = trace(orders, "gold_revenue", "true")

@@ -9,5 +9,6 @@ rows below it. The trace then follows those back by semi-joins, so no group is e
 - `relations.py` stages results, and walks back through them.
 - `queries.py` runs CTEs and set operations, and `selects.py` one SELECT, with the help of
   `from_clause.py` for its tables and `subqueries.py` for the queries in its expressions.
+- `ties.py` notices a row that LIMIT kept among its equals.
 - `stored_rows.py` finds the table's stored rows in the query's result.
 """

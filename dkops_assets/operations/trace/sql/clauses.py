@@ -81,14 +81,20 @@ def split_select(span: Span) -> SelectText:
         if part and name not in known_parts:
             raise UntraceableError(f"has a clause that is not understood ({name})")
     starts = find_clause_starts(span, tree)
+    first = span.start + 1
+    if span.word(first) in ("DISTINCT", "ALL"):
+        first += 1
+    projections = span.between(first, min(starts.values(), default=span.end))
+    return SelectText(span, tree, projections, cut_clauses(span, starts))
+
+
+def cut_clauses(span: Span, starts: dict[str, int]) -> dict[str, Span]:
+    """Return what follows each keyword up to the next, given the keywords' positions."""
     ends = [*sorted(starts.values()), span.end]
     clauses = {}
     for keyword, start in starts.items():
         clauses[keyword] = span.between(start + 1, ends[ends.index(start) + 1])
-    first = span.start + 1
-    if span.word(first) in ("DISTINCT", "ALL"):
-        first += 1
-    return SelectText(span, tree, span.between(first, ends[0]), clauses)
+    return clauses
 
 
 def find_clause_starts(span: Span, tree: exp.Expr) -> dict[str, int]:

@@ -102,5 +102,10 @@ def _trace_query(
     result = run_query(QueryText(text).whole, Scope(workspace, inputs, run_query))
     ids, stops = find_stored_rows(entity, result, chosen, find_stamp_columns(query), workspace)
     found = workspace.find_input_rows(result, ids)
+    if workspace.has_tie:
+        stops.append(
+            "Rows tie at its query's LIMIT or OFFSET, so it may have been built from others than "
+            "those that were followed. Add a column to ORDER BY that tells them apart."
+        )
     rows = {key: found.get(inputs[name](), frames[key].limit(0)) for key, name in names.items()}
     return FlowTrace(rows, stops)

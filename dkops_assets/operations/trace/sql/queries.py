@@ -7,12 +7,13 @@ from functools import cache, partial
 
 from sqlglot import exp
 
-from dkops_assets.operations.trace.sql.clauses import FINAL_CLAUSES, find_clause_starts
+from dkops_assets.operations.trace.sql.clauses import FINAL_CLAUSES, cut_clauses, find_clause_starts
 from dkops_assets.operations.trace.sql.from_clause import Scope
 from dkops_assets.operations.trace.sql.query_text import Span
 from dkops_assets.operations.trace.sql.refusals import UntraceableError
 from dkops_assets.operations.trace.sql.relations import ROW_ID, Relation, Workspace, list_origins
 from dkops_assets.operations.trace.sql.selects import run_select
+from dkops_assets.operations.trace.sql.ties import watch_for_ties
 
 
 def run_query(span: Span, scope: Scope) -> Relation:
@@ -38,7 +39,7 @@ def run_query(span: Span, scope: Scope) -> Relation:
         end = min(final_starts)
         result = run_query(span.before(end), scope)
         if "LIMIT" in starts or "OFFSET" in starts:
-            return _run_final_clauses(result, span.after(end), scope.workspace)
+            return _run_final_clauses(result, span.after(end), starts, scope.workspace)
         return result
     if operator is None:
         raise UntraceableError("has a query in brackets that cannot be taken apart")
@@ -99,12 +100,23 @@ def _run_set_operation(span: Span, operator: int, scope: Scope) -> Relation:
     return workspace.add_distinct_result(frame.toDF(*left.names), both)
 
 
-def _run_final_clauses(result: Relation, clauses: Span, workspace: Workspace) -> Relation:
-    """Apply the ORDER BY and LIMIT that follow a set operation or a query in brackets."""
+def _run_final_clauses(
+    result: Relation, clauses: Span, starts: dict[str, int], workspace: Workspace
+) -> Relation:
+    """Apply the ORDER BY and LIMIT that follow a set operation or a query in brackets.
+
+    Args:
+        starts: The position of each clause's keyword.
+    """
     if any(map(clauses.opens_query, clauses.walk())) or clauses.find("OVER"):
         raise UntraceableError("sorts a set operation by a subquery or a window")
     id_column = workspace.make_name()
     view = workspace.create_view(result.select_named(id_column))
     frame = workspace.spark.sql(f"SELECT * FROM {view} {clauses}")
     follow = partial(list_origins, sources={id_column: result})
-    return workspace.add_result(frame, [id_column], follow)
+    limited = workspace.add_result(frame, [id_column], follow)
+    identity = {id_column: id_column}
+    watch_for_ties(
+        workspace, limited, f"SELECT * FROM {view}", cut_clauses(clauses, starts), identity
+    )
+    return limited

@@ -55,10 +55,15 @@ class Relation:
 
 
 class Workspace:
-    """Holds the relations of one query, and the temporary views through which SQL reads them."""
+    """Holds the relations of one query, and the temporary views through which SQL reads them.
+
+    Attributes:
+        has_tie: Whether a followed row ties with one that LIMIT or OFFSET left out.
+    """
 
     def __init__(self, spark: SparkSession, staging: Staging, views: ExitStack) -> None:
         self.spark = spark
+        self.has_tie = False
         self._staging = staging
         self._views = views
         self._relations: list[Relation] = []  # each after those that it was made from

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 from dkops_assets.engine.frames import union_of
 from dkops_assets.operations.trace.sql.clauses import (
     ALL_CLAUSES,
-    FINAL_CLAUSES,
     list_aliased_projections,
     list_group_keys,
     list_window_keys,
@@ -29,12 +28,14 @@ from dkops_assets.operations.trace.sql.relations import (
     list_origins,
 )
 from dkops_assets.operations.trace.sql.subqueries import bind_subqueries
+from dkops_assets.operations.trace.sql.ties import watch_for_ties
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 _GROUP_SIZE = "__dkops_size"
 _BEFORE_WINDOWS = ("FROM", "WHERE", "GROUP BY", "HAVING", "WINDOW")
+_BEFORE_SORTING = (*_BEFORE_WINDOWS, "QUALIFY")
 
 
 def run_select(span: Span, scope: Scope) -> Relation:
@@ -63,17 +64,31 @@ class _Select:
         own_columns = dict(self._links)
         for partition_keys in self._partitions:
             own_columns |= partition_keys
-        is_distinct = text.tree.args.get("distinct")
-        clauses = [word for word in ALL_CLAUSES if not (is_distinct and word in FINAL_CLAUSES)]
-        frame = self._evaluate([text.projections], own_columns, *clauses)
-        result = self._workspace.add_result(frame, list(own_columns), self._follow)
-        if not is_distinct:
-            return result
-        if text.has("LIMIT", "OFFSET"):
-            distinct = self._workspace.spark.sql(str(text.span))
-        else:
-            distinct = result.frame.select(*result.columns).distinct().toDF(*result.names)
-        return self._workspace.add_distinct_result(distinct, result)
+        if text.tree.args.get("distinct"):
+            return self._remove_duplicates(self._stage(own_columns, *_BEFORE_SORTING))
+        result = self._stage(own_columns, *ALL_CLAUSES)
+        unsorted_sql = self._format([text.projections], own_columns, *_BEFORE_SORTING)
+        identity = {name: name for name in self._links}
+        watch_for_ties(self._workspace, result, unsorted_sql, text.clauses, identity)
+        return result
+
+    def _stage(self, own_columns: Mapping[str, str], *clauses: str) -> Relation:
+        """Run the SELECT with some of its clauses and more columns, and keep the result."""
+        frame = self._evaluate([self._text.projections], own_columns, *clauses)
+        return self._workspace.add_result(frame, list(own_columns), self._follow)
+
+    def _remove_duplicates(self, members: Relation) -> Relation:
+        """Return the result of a SELECT DISTINCT, given its rows before DISTINCT and LIMIT."""
+        text = self._text
+        if not text.has("LIMIT", "OFFSET"):
+            distinct = members.frame.select(*members.columns).distinct().toDF(*members.names)
+            return self._workspace.add_distinct_result(distinct, members)
+        limited = self._workspace.spark.sql(str(text.span))
+        result = self._workspace.add_distinct_result(limited, members)
+        unsorted_sql = f"SELECT DISTINCT {text.projections} {text.format_clauses(*_BEFORE_SORTING)}"
+        identity = dict(zip(result.columns, result.names, strict=True))
+        watch_for_ties(self._workspace, result, unsorted_sql, text.clauses, identity)
+        return result
 
     def _name_keys(self, keys: list[Span]) -> dict[str, str]:
         named = {}
@@ -86,9 +101,13 @@ class _Select:
         self, projections: list[Span], own_columns: Mapping[str, str], *clauses: str
     ) -> DataFrame:
         """Return the result of some of the SELECT's projections and clauses, with more columns."""
+        return self._workspace.spark.sql(self._format(projections, own_columns, *clauses))
+
+    def _format(
+        self, projections: list[Span], own_columns: Mapping[str, str], *clauses: str
+    ) -> str:
         columns = [*map(str, projections), *(f"{sql} AS {n}" for n, sql in own_columns.items())]
-        sql = f"SELECT {', '.join(columns)} {self._text.format_clauses(*clauses)}"
-        return self._workspace.spark.sql(sql)
+        return f"SELECT {', '.join(columns)} {self._text.format_clauses(*clauses)}"
 
     def _follow(self, rows: DataFrame) -> list[Origin]:
         """Return the rows of tables and subqueries that some rows of the result came from."""

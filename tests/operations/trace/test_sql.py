@@ -138,6 +138,18 @@ CASES = {
         "true",
         [3, 13],
     ),
+    "hint": (
+        "SELECT /*+ BROADCAST(y), MERGE($a) */ k, y.v FROM $a JOIN $b y USING (k)",
+        "k = 2",
+        [3, 13],
+    ),
+    "above a tie": ("SELECT k, v FROM $a ORDER BY v DESC LIMIT 3", "v = 50", [5]),
+    "tie within the limit": ("SELECT k, v FROM $a ORDER BY v DESC LIMIT 4", "k = 2", [3]),
+    "top groups": (
+        "SELECT k, sum(v) v FROM $a GROUP BY ALL ORDER BY v DESC LIMIT 2",
+        "k IS NULL",
+        [4, 5],
+    ),
     "values": (
         "SELECT k, n v FROM $a JOIN (VALUES (2, 7), (3, 8)) AS t(key, n) ON k = key",
         "v = 7",
@@ -180,8 +192,9 @@ def mark_long(names, quick):
     return [pytest.param(name, marks=() if name in quick else pytest.mark.long) for name in names]
 
 
+@pytest.mark.long
 @pytest.mark.spark
-@pytest.mark.parametrize("name", mark_long(CASES, quick=["nested"]))
+@pytest.mark.parametrize("name", CASES)
 def test_rows_lead_to_exactly_those_that_they_were_made_from(shop, name):
     sql, where, expected = CASES[name]
     flow = Flow(shop, sql)
@@ -230,6 +243,30 @@ def test_a_stop_gives_its_reason_and_no_rows(shop, sql, reason):
     [stop] = trace.stops
     assert reason in stop
     assert list_ids(trace) == []
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT 0 k, v FROM $a ORDER BY v DESC LIMIT 3",
+        "SELECT 0 k, v FROM $a ORDER BY ALL DESC LIMIT 1 OFFSET 3",
+        "SELECT 0 k, v FROM $a UNION ALL SELECT 0, v FROM $b ORDER BY v DESC LIMIT 3",
+        "SELECT 0 k, v FROM (SELECT DISTINCT k, v FROM $a ORDER BY v DESC LIMIT 3)",
+    ],
+)
+def test_a_row_that_ties_at_the_limit_is_followed_and_reported(shop, sql):
+    flow = Flow(shop, sql)
+    trace = flow.trace(flow.make_frame([(0, 30)]))
+    [stop] = trace.stops
+    assert "Rows tie" in stop
+    assert list_ids(trace) in ([3], [6])
+
+
+def test_a_name_in_a_hint_is_no_read_but_a_query_there_is():
+    hints = "BROADCAST(x, sales.a), REPARTITION(3, (SELECT 1 FROM b))"
+    query = parse_query(f"SELECT /*+ {hints} */ * FROM sales.a JOIN c x")
+    assert sorted(map(str, query.reads)) == ["b", "c", "sales.a"]
 
 
 @pytest.mark.long
