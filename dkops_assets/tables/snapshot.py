@@ -16,6 +16,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -302,6 +303,11 @@ class Snapshot:
 
     @cached_property
     def row_count(self) -> int:
+        """The number of rows. It is taken from the log, unless only a query can tell it."""
+        if self.native and not self.native.protocol().reader_features:  # No deletion vectors.
+            counts = self.native.get_add_actions().column("num_records").to_pylist()
+            if None not in counts:
+                return int(sum(counts))
         return int(self.query("SELECT count(*) AS n FROM t")[0]["n"])
 
     def first_rows(self, columns: Iterable[str], limit: int) -> list[dict[str, Any]]:
@@ -488,7 +494,34 @@ def open_table(engine: Engine, place: Place) -> Snapshot | None:
     """
     if not reaches_natively(engine, place):
         return _open_with_spark(engine, place)
-    native = _open_natively(engine, place)
+    log = LogFolder.read(engine.storage, str(place.location))
+    kept = engine.kept_tables
+    if kept is None:
+        return _open_snapshot(engine, place, log)
+    known_log, table = kept.get(place, (None, None))
+    if known_log != log:
+        table = _open_snapshot(engine, place, log)
+        kept[place] = (log, table)
+    return table
+
+
+@contextmanager
+def keep_tables_open(engine: Engine) -> Iterator[None]:
+    """Let `open_table` give the same snapshot again, for as long as the table's log is unchanged.
+
+    Listing a log costs far less than replaying it. The block must write nothing, since a commit
+    moves on the `native` table of the snapshot that it is made through.
+    """
+    engine.kept_tables = {}
+    try:
+        yield
+    finally:
+        engine.kept_tables = None
+
+
+def _open_snapshot(engine: Engine, place: Place, log: LogFolder) -> Snapshot | None:
+    """Return the table whose log has just been listed, or None if there is no table."""
+    native = _open_natively(engine, place, log)
     if native is None:
         return None
     metadata = native.metadata()
@@ -538,10 +571,9 @@ def native_address(location: str) -> str:
     return location
 
 
-def _open_natively(engine: Engine, place: Place) -> DeltaTable | None:
+def _open_natively(engine: Engine, place: Place, log: LogFolder) -> DeltaTable | None:
     """Return `deltalake`'s table, or None if there is none. Raise DamagedTable for a broken log."""
     location = str(place.location)
-    log = LogFolder.read(engine.storage, location)
     if not log.holds_table:
         return None
     check_log(engine, place, log)
