@@ -5,12 +5,16 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
+from deltalake import write_deltalake
 
 from dkops_assets.engine.session import Engine
-from dkops_assets.errors import ContractError
+from dkops_assets.errors import ContractError, EngineError
+from dkops_assets.operations.rehearsal import scratch_lake
 from dkops_assets.operations.rehearsal.runs import rehearse_run
 from dkops_assets.operations.rehearsal.scratch_lake import open_scratch_lake
+from dkops_assets.tables.staging import Staging
 from tests.servers import s3_server
 from tests.support import columns, jsonl
 
@@ -42,7 +46,7 @@ def define_revenue(shop, **keys):
 def describe_files(folder):
     """Return the time of change of everything under a folder, and the content of each file."""
     return {
-        path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes())
+        path: (path.stat().st_ctime_ns, path.is_file() and path.read_bytes())
         for path in folder.rglob("*")
     }
 
@@ -233,3 +237,72 @@ def test_a_lake_in_a_bucket_is_only_read(shop, tmp_path_factory):
 
         assert counts(changes["silver_orders"]) == (0, 1, 1)
         assert s3.client.list_object_versions(Bucket="lake")["Versions"] == before
+
+
+@pytest.mark.spark
+@pytest.mark.long
+def test_slices_and_references_are_predicted_and_a_restricted_table_shows_no_value(shop):
+    define_orders(shop)
+    by_city = [{"entity": "silver_orders", "slice": {"city": "city"}}]
+    shop.gold(
+        "revenue", by_city, "city STRING; cents LONG", REVENUE, mode="slices", slice_by=["city"]
+    )
+    known = {"name": "known", "columns": ["id"], "references": "silver_orders.id"}
+    table = {"classification": "restricted", "checks": [known | {"on_failure": "warn"}]}
+    shop.bronze("refunds", "id LONG")
+    shop.silver("refunds", "bronze_refunds", "id LONG", table=table)
+    shop.land("orders/tue.json", orders((1, "Lima", 500), (424242, "Cusco", 9)))
+    shop.land("refunds/a.json", jsonl({"id": 1}, {"id": 424242}))
+    shop.run()
+
+    changes, _ = predict(shop)
+
+    assert counts(changes["gold_revenue"]) == (1, 2, 0)
+    refunds = changes["silver_refunds"]
+    [check] = refunds["failed_checks"]
+    assert (check["name"], check["count"], check["is_new"]) == ("known", 1, True)
+    assert refunds["status"] == "unchanged"
+    assert "424242" not in json.dumps(refunds)
+
+
+@pytest.mark.spark
+@pytest.mark.long
+def test_a_stream_and_a_reader_by_path_are_not_known(shop):
+    define_orders(shop)
+    shop.run()
+    (shop.root / "link").symlink_to(shop.location("silver_orders"))
+    by_path = {"entity": "silver_theirs", "domain": "partner", "path": str(shop.root / "link")}
+    shop.gold("count", [by_path], "n LONG", "SELECT count(*) AS n FROM silver_theirs")
+    shop.run("gold_count")
+    shop.bronze("events", "id LONG", "delta", ingest_type="streaming")
+    write_deltalake(shop.root / "landing/events", pa.table({"id": [1]}))
+
+    changes, _ = predict(shop)
+    engine = shop.engine()
+    with open_scratch_lake(engine) as lake:
+        [stream] = rehearse_run(lake, [engine.project.entity("bronze_events").key]).tables
+
+    assert changes["gold_count"]["status"] == "unknown"
+    assert "silver_orders by its path" in changes["gold_count"]["reason"]
+    assert stream.status == "unknown" and "is a stream" in stream.reason
+
+
+def test_a_commit_during_the_copying_stops_the_rehearsal(shop, tmp_path_factory, monkeypatch):
+    shop.spark = None  # Neither this Bronze nor its copying needs one.
+    shop.bronze("orders", ORDERS)
+    shop.land("orders/mon.json", orders((1, "Lima", 5)))
+    shop.run()
+    engine = shop.engine()
+    entity = engine.project.entity("bronze_orders")
+    mirror_folder = scratch_lake._mirror_folder
+
+    def mirror_and_commit(storage, source, *arguments):
+        mirror_folder(storage, source, *arguments)
+        if source == entity.place.location:
+            shop.delta("bronze_orders").delete()
+
+    monkeypatch.setattr(scratch_lake, "_mirror_folder", mirror_and_commit)
+    monkeypatch.setattr(Engine, "spark", None)
+    lake = scratch_lake.ScratchLake(Staging(engine, str(tmp_path_factory.mktemp("scratch"))))
+    with pytest.raises(EngineError, match="A run is writing bronze_orders"):
+        lake.copy(entity)

@@ -3,8 +3,6 @@
 The plan is the one that a run would perform, made against the files that are really published.
 """
 
-from dataclasses import replace
-
 from dkops_assets.exports.comparison import FileDifference, Status, sample_rows
 from dkops_assets.exports.planner import PublishPlan, pin_export_inputs
 from dkops_assets.graph.model import Consumer
@@ -24,8 +22,7 @@ def predict_files(lake: ScratchLake, consumer: Consumer, options: RunOptions) ->
     Raises:
         DkopsError: The run would fail with this error.
     """
-    redirected = replace(consumer, inputs=lake.redirect_paths(consumer.inputs))
-    inputs = pin_export_inputs(lake.engine, redirected)
+    inputs = pin_export_inputs(lake.engine, consumer)
     record = load_next_record(lake.real, consumer)
     run = PublishRun(lake.real, consumer, options)
     change = ExportChange(consumer.node)

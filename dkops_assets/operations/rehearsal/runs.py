@@ -80,6 +80,16 @@ def list_readers_below(graph: Graph, nodes: Collection[Key]) -> list[Entity | Co
     return readers
 
 
+def _list_tables_read_by_path(reader: Entity | Consumer) -> list[Key]:
+    """Return the entities whose table or quarantine a reader finds by a path, and not by name."""
+    if isinstance(reader, Entity) and reader.paused:
+        return []
+    keys = [source.lies_in for source in reader.inputs if source.lies_in]
+    if isinstance(reader, Entity):
+        keys += reader.source_tables
+    return keys
+
+
 def _find_failing_checks(engine: Engine, entity: Entity) -> set[str]:
     """Return the names of the checks that an entity's stored table is known to fail."""
     try:
@@ -111,7 +121,7 @@ class _Rehearsal:
         if self._is_run(entity, change):
             self._run_copy(entity, change)
         # A copy may have been changed before the run, as by a retraction from a paused table.
-        if self._lake.has_copy(entity):
+        if self._lake.has_copy(entity.key):
             self._compare_rows(entity, change)
         return change
 
@@ -178,10 +188,15 @@ class _Rehearsal:
         for key in reader.upstream:
             if key in self._unknown:
                 return f"It reads {key.entity}, which cannot be rehearsed."
-        if isinstance(reader, Entity) and not reader.paused:
-            for key in reader.source_tables:
-                if key in self._advanced:
-                    return f"It reads {key.entity} by its path, and so would miss the copy."
+        for key in _list_tables_read_by_path(reader):
+            if self._lake.has_copy(key):
+                return f"It reads {key.entity} by its path, and so would miss the copy."
+        if isinstance(reader, Entity) and reader.node in self._selected:
+            # A copy of a checkpoint has the id of the real stream, and Spark stops a running
+            # stream when another one starts under its id.
+            ingest = reader.kind.ingest
+            if ingest and ingest.is_spark_stream(self._lake.real.settings):
+                return "It is a stream, which only a real run may read."
         return None
 
     def _compare_rows(self, entity: Entity, change: TableChange) -> None:

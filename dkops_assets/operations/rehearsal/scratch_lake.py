@@ -15,12 +15,13 @@ from dkops_assets.bronze.staging.placement import has_cluster
 from dkops_assets.contracts.settings import Settings, is_url
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, EngineError
-from dkops_assets.graph.model import Entity, Input, Key, Place
+from dkops_assets.graph.model import Entity, Key, Place
 from dkops_assets.graph.table_references import TableReference
 from dkops_assets.state.ledger.retractions import retractions_folder
 from dkops_assets.state.moved_tables import find_move, find_old_quarantine
-from dkops_assets.state.store import load_state, save_state, state_path, stored_ledger
+from dkops_assets.state.store import load_state, save_state, state_path
 from dkops_assets.storage.files import FileInfo, Storage
+from dkops_assets.tables.log.folder import LogFolder
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.staging import Staging, own_state_folder, staging_outside_lake
 from dkops_assets.validation.erasure_list import erasure_folder, load_erasure_list
@@ -29,8 +30,9 @@ from dkops_assets.validation.erasure_list import erasure_folder, load_erasure_li
 _LINKED_SUFFIXES = (".parquet", ".bin")
 # Hadoop's checksums of data files, which are optional.
 _SKIPPED_SUFFIXES = (".parquet.crc", ".bin.crc")
-# Of an entity's state folder: a run's own scratch space, and the environment's claim on the table.
-_SKIPPED_STATE = ("staging/", "owner.json")
+# Of an entity's state folder: a run's own scratch space, the checkpoints of streams, which are
+# never rehearsed, and the environment's claim on the table.
+_SKIPPED_STATE = ("staging/", "stream/", "owner.json")
 
 
 class ScratchLake:
@@ -68,34 +70,18 @@ class ScratchLake:
             StateError: The table or its state is damaged.
             EngineError: A file cannot be copied, or a run wrote the table meanwhile.
         """
-        if not self.has_copy(entity):
+        if not self.has_copy(entity.key):
             self._copy_table_and_state(entity)
         reference = self._references[entity.key]
         assert reference.quarantine
-        return replace(
-            entity,
-            place=reference.place,
-            quarantine=reference.quarantine,
-            inputs=self.redirect_paths(entity.inputs),
-        )
+        return replace(entity, place=reference.place, quarantine=reference.quarantine)
 
-    def has_copy(self, entity: Entity) -> bool:
-        return entity.key in self._originals
+    def has_copy(self, key: Key) -> bool:
+        return key in self._originals
 
     def original_of(self, entity: Entity) -> Snapshot | None:
         """Return an entity's copy as it was before any write, or None if it had no table."""
         return self._originals[entity.key]
-
-    def redirect_paths(self, inputs: tuple[Input, ...]) -> tuple[Input, ...]:
-        """Return a reader's inputs, with each path that leads into a copied table redirected."""
-        redirected = []
-        for source in inputs:
-            path = str(source.place.location) if source.place and source.lies_in else ""
-            for copy, real in self._real_locations.items():
-                if f"{path}/".startswith(f"{real}/"):
-                    source = replace(source, place=Place(copy + path.removeprefix(real)))
-            redirected.append(source)
-        return tuple(redirected)
 
     def restore_paths(self, message: str) -> str:
         """Return a message of the rehearsal with the paths that a real run would name."""
@@ -118,13 +104,17 @@ class ScratchLake:
             quarantine = find_old_quarantine(real, move)
             stored = replace(entity, key=move.key, place=move.place, quarantine=quarantine)
 
-        # No lock is held, so the state must show afterwards that no write came in between.
-        state_before = real.storage.read(state_path(real, stored.key))
-        place = self._copy_table(stored.place, entity.place)
-        quarantine = self._copy_table(stored.quarantine, entity.quarantine)
-        self._copy_state(stored, key, place)
-        if real.storage.read(state_path(real, stored.key)) != state_before:
-            raise EngineError(f"A run is writing {entity.name}. Try again when it has ended.")
+        # No lock is held, so it must show afterwards that no write came in between.
+        progress = _read_progress(real, stored)
+        is_being_written = f"A run is writing {entity.name}. Try again when it has ended."
+        try:
+            place = self._copy_table(stored.place, entity.place)
+            quarantine = self._copy_table(stored.quarantine, entity.quarantine)
+            self._copy_state(stored, key, place)
+        except FileNotFoundError as error:  # A file was removed after it had been listed.
+            raise EngineError(is_being_written) from error
+        if _read_progress(real, stored) != progress:
+            raise EngineError(is_being_written)
 
         self._originals[key] = open_table(self.engine, place)
         folder = own_state_folder(self.engine, key)
@@ -140,20 +130,11 @@ class ScratchLake:
         return Place(location)
 
     def _copy_state(self, stored: Entity, key: Key, place: Place) -> None:
-        """Copy the state folder of `stored` to that of `key`, as the state of the copy at `place`.
-
-        A stream's checkpoint is copied too, so that the rehearsal does not move the real one.
-        """
-        storage = self.real.storage
+        """Copy the state folder of `stored` to that of `key`, for the copy at `place`."""
         folder = own_state_folder(self.real, stored.key)
-        _mirror_folder(storage, folder, own_state_folder(self.engine, key), _SKIPPED_STATE)
-        suffix = stored_ledger(self.real, stored).stream.suffix
-        if suffix:
-            _mirror_folder(
-                storage,
-                f"{self.real.settings.path('checkpoint')}/{suffix}",
-                f"{self.engine.settings.path('checkpoint')}/{suffix}",
-            )
+        _mirror_folder(
+            self.real.storage, folder, own_state_folder(self.engine, key), _SKIPPED_STATE
+        )
         state = load_state(self.engine, key)
         if state:  # Left as it is, the state would lead a run to the real table.
             save_state(self.engine, key, replace(state, location=place.location, name=None))
@@ -207,6 +188,18 @@ def _build_scratch_settings(settings: Settings, folder: str) -> Settings:
     return replace(
         moved, project=settings.project.model_copy(update={"environments": environments})
     )
+
+
+def _read_progress(engine: Engine, entity: Entity) -> tuple[bytes | None, list[int]]:
+    """Return an entity's state, and the versions of its table and quarantine.
+
+    Each step of a write changes one of them. The state alone stays the same during the commit.
+    """
+    versions = [
+        LogFolder.read(engine.storage, str(place.location)).newest_version
+        for place in (entity.place, entity.quarantine)
+    ]
+    return engine.storage.read(state_path(engine, entity.key)), versions
 
 
 def _mirror_folder(
