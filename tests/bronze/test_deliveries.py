@@ -12,10 +12,9 @@ long = pytest.mark.long
 
 
 def listed(shop, name="bronze_feed"):
-    return [
-        tuple(delivery.values())
-        for delivery in json.loads(shop.cli("files", name, "--json").stdout)
-    ]
+    deliveries = json.loads(shop.cli("files", name, "--json").stdout)
+    keys = ("delivery", "file", "date", "state", "rows")
+    return [tuple(delivery[key] for key in keys) for delivery in deliveries]
 
 
 def retract(shop, *arguments):
