@@ -21,6 +21,7 @@ from dkops_assets.graph.commands import resume_erasure_command
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.subjects import SubjectColumn, find_quarantine_subjects
 from dkops_assets.graph.technical_columns import RESCUED, SOURCE_FILE
+from dkops_assets.runner.breaches.results import breaches_folder
 from dkops_assets.runner.flow_run import FlowRun
 from dkops_assets.runner.planners import planner_of
 from dkops_assets.runner.table_run import TableRun
@@ -214,6 +215,9 @@ def keep_erased_out(run: FlowRun) -> None:
     found = delete_erased(run, erased)
     count = found.rows + found.quarantined
     if count:
+        # The kept results of the checks may name those rows.
+        run.forget_samples()
+        engine.storage.remove_tree(breaches_folder(engine, run.entity))
         run.outcome.warn(
             f"It held {format_row_count(count)} of erased subjects, now deleted. "
             f"{command} purges what is left."

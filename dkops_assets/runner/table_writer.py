@@ -157,7 +157,9 @@ def write_and_check(run: TableRun, planner: PlanFunction) -> None:
     try:
         with run.engine.errors_of(entity):
             enforced = assume_enforced(entity, written)
-            run.outcome.checks = describe_table(entity, run.table, enforced, written)
+            run.outcome.checks = describe_table(
+                entity, run.table, enforced, written, is_by_hand=True
+            )
     except (DkopsError, OSError) as error:
         # An error would make the caller repeat the write, and an append would then double its rows.
         run.outcome.checks = describe_refusal(entity, written)

@@ -33,9 +33,12 @@ from dkops_assets.graph.feed_columns import find_line_columns
 from dkops_assets.graph.technical_columns import technical_columns
 from dkops_assets.silver.deletes.dated_snapshots import find_snapshot_cuts
 from dkops_assets.silver.deletes.delete_markers import (
+    SnapshotCuts,
     apply_snapshots,
     apply_truncates,
     find_truncates,
+    supersede_by_cuts,
+    supersede_by_snapshots,
 )
 from dkops_assets.silver.events.event_stream import EventStream
 from dkops_assets.silver.events.exploded_lines import unpack_lines
@@ -44,6 +47,7 @@ from dkops_assets.silver.events.orphans import (
     MissingParents,
     build_orphan_rules,
     mark_superseded,
+    mark_superseded_in_slices,
 )
 from dkops_assets.silver.events.selection import ORIGIN, RECORD
 from dkops_assets.silver.events.source_events import parents_column
@@ -55,7 +59,7 @@ from dkops_assets.silver.strategies import (
     incremental_replace,
     scd2,
 )
-from dkops_assets.silver.strategies.model import DELETE, SLICE, SOURCE, TRUNCATE
+from dkops_assets.silver.strategies.model import DAY, DELETE, SLICE, SOURCE, TRUNCATE
 from dkops_assets.silver.strategies.tracked_columns import level_untracked_columns
 from dkops_assets.state.cursors import SilverCursor
 from dkops_assets.state.view import TableView
@@ -128,6 +132,11 @@ class Derivation:
             return False
         # `_parents` has no entry for a check that refers to the table itself.
         return all(check.name in self._parents for check in self._stream.references)
+
+    @property
+    def can_supersede_orphans(self) -> bool:
+        """Whether a later valid event replaces an orphan, so that it no longer waits."""
+        return not self._stream.kept_columns and self._contract.strategy != "append_dedup"
 
     @property
     def can_summarize(self) -> bool:
@@ -238,16 +247,16 @@ class Derivation:
         if missing.has_orphans:
             orphans = self._reject_orphans(events, missing)
             events = missing.drop_orphans(events)
-            if self._does_newest_event_win:
-                rejected.append(mark_superseded(self._shape, orphans, events))
-            else:
-                rejected.append(orphans)
 
+        snapshots = None
         if self._contract.snapshot_col:
-            cuts, byproducts.warnings = find_snapshot_cuts(
+            snapshots, byproducts.warnings = find_snapshot_cuts(
                 self._contract, stream.sources[0], events, orphans, self._materialize
             )
-            events = apply_snapshots(self._shape, events, cuts)
+        if orphans is not None:
+            rejected.append(self._mark_superseded(orphans, events, truncates, snapshots))
+        if snapshots:
+            events = apply_snapshots(self._shape, events, snapshots)
 
         if stream.filled_rules.rules:
             with_deletes = self._apply_truncates(events, truncates)
@@ -262,12 +271,24 @@ class Derivation:
             byproducts.rejected = self._materialize(union_of(rejected, fills_missing=True))
         return self._apply_strategy(self._apply_truncates(events, truncates)), byproducts
 
-    @property
-    def _does_newest_event_win(self) -> bool:
-        """Whether a key's live row comes from its newest event alone."""
-        if self._stream.kept_columns:
-            return False
-        return self._contract.strategy in ("full_merge", "cdc_merge", "scd2")
+    def _mark_superseded(
+        self,
+        orphans: DataFrame,
+        valid: DataFrame,
+        truncates: DataFrame | None,
+        snapshots: SnapshotCuts | None,
+    ) -> DataFrame:
+        """Mark the orphans that a valid event, a truncate or a snapshot has replaced since."""
+        if not self.can_supersede_orphans:
+            return orphans
+        if self._contract.traits.replaces_partitions:
+            return mark_superseded_in_slices(self._shape, orphans, valid)
+        marked = mark_superseded(self._shape, orphans, valid)
+        if truncates is not None:
+            marked = supersede_by_cuts(self._shape, marked, truncates)
+        if snapshots:
+            marked = supersede_by_snapshots(self._shape, marked, snapshots)
+        return marked
 
     def _apply_truncates(self, events: DataFrame, truncates: DataFrame | None) -> DataFrame:
         """Return the events with the deletes that the truncates imply. None means no truncates."""
@@ -323,8 +344,11 @@ class Derivation:
     @property
     def _rejected_columns(self) -> list[str]:
         """The columns that a rejected event keeps, for messages and for the quarantine."""
+        slice_order = (DAY,) if self._contract.traits.replaces_partitions else ()
         columns = (
             *self.scope_columns,
+            *slice_order,
+            *self._shape.keys,
             *self._shape.watermarks,
             *self._shape.arrival,
             SOURCE,

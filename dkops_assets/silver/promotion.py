@@ -22,6 +22,7 @@ from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.engine.frames import union_of
 from dkops_assets.errors import EngineError
 from dkops_assets.graph.model import Key
+from dkops_assets.graph.technical_columns import SUPERSEDED
 from dkops_assets.silver.deletes.delete_missing import Survivors, find_survivors
 from dkops_assets.silver.deletes.held_keys import HeldKeyFinder, HeldKeys
 from dkops_assets.silver.derivation import Byproducts, Derivation
@@ -190,6 +191,10 @@ class Promotion:
         expected_count = self._last_cursor.suspended
         if suspended.count != expected_count:
             return True
+        if suspended.count and self._derivation.can_supersede_orphans:
+            assert suspended.quarantine
+            if not suspended.quarantine.column(SUPERSEDED):
+                return True  # An earlier release has not marked the orphans that were mended.
         # A run that died may have written only a part of them.
         can_have_suspended = self._stream.judges_in_context or expected_count
         return bool(self._view.unfinished and can_have_suspended)

@@ -5,7 +5,7 @@ is withdrawn or judged again. A *suspended* event, such as one that lacks a pare
 become valid, and is replaced whenever its key is derived again.
 
 A suspended row is known by its KEY_HASH column, a hash of its key, which is null in other rows.
-SUPERSEDED marks an orphan that a newer event has mended, and that therefore fails no check.
+SUPERSEDED marks an orphan that its source has replaced since, and that therefore fails no check.
 SOURCE_NUMBER says which source a row came from, if there are several. Of an event's helper columns,
 ORIGIN has those that name its file and batch, RECORD is its source row as JSON, and INCLUDED is
 false if the contract's `filter` drops it.

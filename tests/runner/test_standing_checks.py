@@ -1,17 +1,25 @@
 """In Silver and Gold, a check fails for as long as a row breaks it or an orphan waits."""
 
 import json
+import shutil
+from datetime import datetime, timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
+import pyarrow as pa
 import pytest
+from deltalake import DeltaTable, QueryBuilder, write_deltalake
 
 from dkops_assets import TableWriter
+from dkops_assets.engine.session import Engine
 from dkops_assets.orchestration.results import build_advice_metadata
+from dkops_assets.runner import gate
 from dkops_assets.runner.breaches import finder
-from dkops_assets.runner.breaches.results import breaches_folder
+from dkops_assets.runner.breaches.results import breaches_folder, fingerprint_checked_data
 from dkops_assets.runner.checks import check_stored
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.validation.rules import Rule
+from tests.operations.erasure.searching import ANA, erase, marked, traces
 from tests.support import columns, jsonl
 
 pytestmark = pytest.mark.spark
@@ -189,3 +197,167 @@ def test_a_file_is_judged_once_whatever_hides_or_restores_its_rows(shop, spark, 
     assert find_ids() == (4, ("10", "11", "12", "13"))
     monkeypatch.setattr(finder, "_MOST_FAILURES", 2)
     assert find_ids()[0] == find_ids()[0] == 4
+
+
+@pytest.mark.long
+def test_a_row_that_is_gone_cannot_make_a_check_raise(shop, spark):
+    shop.table("silver", "t", "id LONG")
+    engine = shop.engine()
+    place = engine.project.entity("silver_t").place
+    address = f"delta.`{place.location}`"
+    spark.sql(
+        f"CREATE TABLE {address} USING delta TBLPROPERTIES (delta.enableDeletionVectors = true) "
+        "AS SELECT /*+ COALESCE(1) */ id FROM range(14)"
+    )
+    spark.sql(f"DELETE FROM {address} WHERE id = 0")
+    rule = Rule("ratio", "ratio", "is large", "warn", "10 / id > 4", "id")
+    breach_finder = finder.BreachFinder(engine, str(shop.root / "failures.json"))
+    [breach] = breach_finder.find(open_table(engine, place), finder.Search([rule]))
+    assert breach.count == 2
+
+
+def refer_to_users(shop):
+    """Write and fill silver_users, with the one id 1. Return table keys that make `n` need it."""
+    shop.bronze("users", "id LONG")
+    shop.silver("users", "bronze_users", "id LONG")
+    shop.land("users/1.json", jsonl({"id": 1}))
+    known = {"name": "known", "columns": ["n"], "references": "silver_users.id"}
+    return {"checks": [known | {"on_failure": "quarantine"}]}
+
+
+@pytest.mark.long
+def test_a_slice_that_is_delivered_again_mends_its_orphans(shop):
+    spec = "id LONG; n LONG; day STRING"
+    table = refer_to_users(shop) | {"partitions": ["day"]}
+    shop.bronze("o", spec)
+    shop.silver("keyed", "bronze_o", spec, "incremental_replace", table=table)
+    shop.silver("keyless", "bronze_o", spec, "incremental_replace", merge_keys=(), table=table)
+
+    def deliver(day, *rows):
+        records = [dict(zip(("id", "n", "day"), row, strict=True)) for row in rows]
+        shop.land(f"o/{day}.json", jsonl(*records))
+        outcomes = shop.run(day=day)
+        return [
+            result_of(outcomes[f"silver_{name}"], "known").count for name in ("keyed", "keyless")
+        ]
+
+    assert deliver(
+        1, (1, 8, "mon"), (2, 1, "mon"), (3, 9, "tue"), (4, 7, "tue"), (4, 1, "tue")
+    ) == [2, 3]
+    assert deliver(2, (1, 1, "mon")) == [1, 2]
+    assert shop.rows("silver_keyed", "id n") == [(1, 1), (4, 1)]
+
+
+@pytest.mark.long
+def test_only_the_orphans_that_a_run_would_move_are_said_to_wait(shop, spark):
+    spec = "id STRING; n LONG"
+    shop.bronze("o", spec)
+    shop.silver("o", "bronze_o", spec, table=refer_to_users(shop))
+    odd_keys = ["a\u2028b", '12" pipe' * 60]
+    shop.land("o/1.json", jsonl(*({"id": id, "n": 8} for id in [*odd_keys, "x"])))
+    shop.land("o/2.json", jsonl({"id": "x", "n": 1}))
+    assert result_of(shop.run()["silver_o"], "known").count == 2
+
+    by_hand = spark.sql("SELECT 'h' AS id, 8L AS n")
+    written = result_of(TableWriter(spark, shop.project(), "silver_o").append(by_hand), "known")
+    assert (written.count, written.fates) == (3, ("quarantined", "waiting"))
+
+    # A quarantine of an earlier release does not say which orphans were mended.
+    location = shop.project().entity("silver_o").quarantine.location
+    query = QueryBuilder().register("t", DeltaTable(location))
+    unmarked = pa.table(query.execute("SELECT * EXCEPT (_superseded) FROM t").read_all())
+    shutil.rmtree(location)
+    write_deltalake(location, unmarked)
+    shop.land("o/3.json", jsonl({"id": "y", "n": 1}))
+    waiting = result_of(shop.run()["silver_o"], "known")
+    assert (waiting.count, waiting.fates) == (2, ("waiting",))
+
+
+@pytest.mark.long
+def test_a_kept_result_does_not_outlive_a_mask_far_upstream(shop):
+    spec = columns("id LONG; n LONG")
+    shop.bronze("o", spec)
+    shop.silver("o", "bronze_o", spec)
+    sql = "SELECT length(string(id)) + id AS id, n FROM silver_o"
+    shop.gold("o", ["silver_o"], spec, sql, checks=[SMALL], primary_key=["id"])
+    shop.land("o/1.json", jsonl({"id": 7701, "n": 40}))
+    assert "7705" in result_of(shop.run()["gold_o"]).message
+    entity = shop.project().entity("gold_o")
+    engine = shop.engine()
+    before = fingerprint_checked_data(engine, entity, None)
+    shop.bronze("o", [spec[0] | {"mask": "security.hide"}, spec[1]])
+    assert "id" in shop.engine().privacy.hidden(entity)
+    assert fingerprint_checked_data(shop.engine(), entity, None) != before
+
+
+@pytest.mark.long
+def test_no_result_names_a_subject_whom_a_new_mark_erases(shop):
+    check = SMALL | {"on_failure": "quarantine"}
+    shop.bronze("users", [marked("id")])
+    shop.bronze("o", "id STRING; n LONG")
+    shop.silver("o", "bronze_o", "id STRING; n LONG", table={"checks": [check]})
+    shop.land("users/1.json", jsonl({"id": ANA}))
+    shop.land("o/1.json", jsonl({"id": ANA, "n": 40}, {"id": "bo", "n": 1}))
+    shop.run()
+    erase(shop, "customer", ANA)
+    shop.land("o/2.json", jsonl({"id": ANA, "n": 41}))
+    assert ANA in result_of(shop.run()["silver_o"]).message
+
+    spec = [marked("id"), *columns("n LONG")]
+    shop.silver("o", "bronze_o", spec, table={"checks": [check]})
+    assert result_of(shop.run("silver_o")["silver_o"]).passed
+    assert shop.quarantine("silver_o") == []
+
+
+@pytest.mark.long
+def test_warnings_follow_an_upsert_lines_and_a_retraction_and_idle_runs_need_no_spark(
+    shop, monkeypatch
+):
+    spec = "id LONG; n LONG"
+    shop.bronze("o", "id LONG; ns ARRAY<LONG>")
+    lines = {"explode": {"line": "ns"}, "select": {"n": "line"}, "table": {"checks": [SMALL]}}
+    shop.silver("o", "bronze_o", spec, **lines)
+    sql = "SELECT id, max(n) AS n FROM silver_o GROUP BY id"
+    upsert = {"mode": "upsert", "merge_keys": ["id"], "delete_missing": False}
+    shop.gold("o", ["silver_o"], spec, sql, checks=[SMALL], **upsert)
+
+    def counts():
+        outcomes = shop.run()
+        return [result_of(outcomes[name]).count for name in ("silver_o", "gold_o")]
+
+    shop.land("o/1.json", jsonl({"id": 1, "ns": [40, 50, 1]}))
+    shop.land("o/2.json", jsonl({"id": 2, "ns": [60]}))
+    assert counts() == [3, 2]
+    shop.cli("retract", "bronze_o", "--delivery", 2)
+    assert counts() == [2, 2]  # The upsert keeps the row that its input has lost.
+    monkeypatch.setattr(Engine, "spark", property(lambda _: pytest.fail("Spark was used.")))
+    assert counts() == [2, 2]
+
+
+@pytest.mark.long
+def test_a_check_that_reads_the_clock_is_made_again_each_day(shop, monkeypatch):
+    recent = {"name": "recent", "expr": "day > current_date() - 30"}
+    shop.bronze("o", "id LONG; day DATE")
+    shop.silver("o", "bronze_o", "id LONG; day DATE", table={"checks": [recent]})
+    shop.land("o/1.json", jsonl({"id": 1, "day": "2001-01-01"}, {"id": 2, "day": "2999-01-01"}))
+    moment = datetime.now().astimezone()
+
+    def run_after(days):
+        clock = SimpleNamespace(now=lambda _: moment + timedelta(days=days))
+        monkeypatch.setattr(gate, "datetime", clock)
+        result = result_of(shop.run()["silver_o"], "recent")
+        return result.count, result.is_earlier
+
+    assert [run_after(days) for days in (0, 0, 1)] == [(1, False), (1, True), (1, False)]
+
+
+@pytest.mark.long
+def test_an_erasure_leaves_no_key_among_the_kept_failures(shop):
+    spec = [marked("id"), *columns("n LONG")]
+    shop.bronze("o", spec)
+    shop.silver("o", "bronze_o", spec, table={"checks": [SMALL]})
+    shop.land("o/1.json", jsonl({"id": ANA, "n": 40}, {"id": "bo", "n": 50}))
+    shop.run()
+    erase(shop, "customer", ANA)
+    assert traces(shop, ANA) == []
+    assert result_of(shop.run()["silver_o"]).count == 1

@@ -19,6 +19,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.engine.session import Engine
+from dkops_assets.errors import EngineError
 from dkops_assets.tables.files.data_files import PARTITION_KINDS, DataFile
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.validation.rules import (
@@ -142,7 +143,10 @@ def _parse_cache(content: bytes | None) -> dict[str, _Findings]:
 
 
 def _count_all(table: Snapshot, search: Search) -> list[Breach]:
-    judged = judge_by_rules(search.prepare(table.frame()), search.rules)
+    # Spark would merge the rules with Delta's filter for hidden rows, and so judge those too.
+    # It moves nothing past a condition that is not deterministic. This one is always true.
+    rows = table.frame().where("monotonically_increasing_id() >= 0")
+    judged = judge_by_rules(search.prepare(rows), search.rules)
     return count_verdicts(judged, search.rules).breaches
 
 
@@ -168,7 +172,12 @@ def _update_failures(
     by_file = {file.name: earlier[file.name] for file in table.files if file.name in earlier}
     new_files = [file for file in table.files if file.name not in earlier]
     if new_files:
-        by_file |= _judge_files(table, search, new_files)
+        try:
+            with table.engine.errors(masked=True):
+                by_file |= _judge_files(table, search, new_files)
+        except EngineError:
+            # A hidden row may make a rule divide by zero. If a live one does, counting raises.
+            return None
     if sum(len(failures) for failures in by_file.values()) > _MOST_FAILURES:
         return None
 

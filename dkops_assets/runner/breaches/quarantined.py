@@ -2,6 +2,7 @@
 
 Some rows *stand* there: each run judges them again, and they leave once they are valid. Those are
 Silver's orphans, and all that a Gold flow rejects. They are counted in the quarantine itself.
+An orphan that hand-written code has offered to Silver does not stand, as no run judges it again.
 
 Any other rejected record stays for good, even after a mended one has been delivered. It fails its
 check only until the next write, so the results of the last write are kept in a file.
@@ -19,7 +20,7 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.engine.sql import all_of, quote_literal
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.sql.parser import find_column_names
-from dkops_assets.graph.technical_columns import SUPERSEDED
+from dkops_assets.graph.technical_columns import ORPHAN_HASH, SUPERSEDED
 from dkops_assets.runner.breaches.finder import BreachFinder, Search
 from dkops_assets.runner.breaches.live_rows import list_row_keys
 from dkops_assets.tables.snapshot import Snapshot
@@ -53,9 +54,16 @@ def find_standing_breaches(
 ) -> list[Breach]:
     """Return a breach for each of `list_standing_checks` that has rows in the quarantine."""
     hidden = quarantine.engine.privacy.hidden(entity)
-    still_counts = f"{SUPERSEDED} IS NULL" if quarantine.column(SUPERSEDED) else None
+    conditions = []
+    if entity.kind.promotion:
+        # Only the orphans that the promotion itself has set aside have this hash.
+        if not quarantine.column(ORPHAN_HASH):
+            return []
+        conditions.append(f"{ORPHAN_HASH} IS NOT NULL")
+    if quarantine.column(SUPERSEDED):
+        conditions.append(f"{SUPERSEDED} IS NULL")
     rules = [
-        _build_reason_rule(entity, check, hidden, still_counts)
+        _build_reason_rule(entity, check, hidden, all_of(conditions))
         for check in list_standing_checks(entity)
     ]
     return finder.find(quarantine, Search(rules))
@@ -106,8 +114,11 @@ def _build_reason_rule(
     ]
     start = _escape_pattern(f"; {check.name}: ") if len(twins) > 1 else ": "
     # The group is the sample: a JSON object, which ends at the first `" ` after its last brace.
-    optional_sample = r'(?:"(\{(?:(?!\}" ).)*+\})" |"(?:(?!" ).)*+" )?'
-    pattern = quote_literal(start + optional_sample + _escape_pattern(f"{original.complaint}; "))
+    whole_sample = r'"(\{(?:(?!\}" ).)*+\})" '
+    other_sample = r'"(?:\\" |(?!" ).)*" '  # Such as one that was cut short.
+    complaint = _escape_pattern(f"{original.complaint}; ")
+    # With `(?s)`, a dot also matches the line separators that JSON does not escape.
+    pattern = quote_literal(f"(?s){start}(?:{whole_sample}|{other_sample})?{complaint}")
     sample = f"nullif(regexp_extract({_REASON_PARTS}, {pattern}, 1), '')"
     return Rule(
         check=check.name,

@@ -36,6 +36,7 @@ def describe_table(
     enforced: Sequence[CheckResult],
     written: Sequence[CheckResult] = (),
     holds_lock: bool = True,
+    is_by_hand: bool = False,
 ) -> list[CheckResult]:
     """Return the result of the schema check, of each declared check, and of the primary key.
 
@@ -44,6 +45,7 @@ def describe_table(
         written: The results of the write that has just been made, if there was one.
         holds_lock: Whether the caller holds the table's lock. If not, all rows are read, and
             nothing is written.
+        is_by_hand: The write was that of hand-written code, and not of the table's flow.
     """
     engine = table.engine
     folder = breaches_folder(engine, entity)
@@ -56,7 +58,7 @@ def describe_table(
     rejections_path = f"{folder}/rejections.json"
     write_fingerprint = _fingerprint_last_write(entity, table)
     if written:
-        rejections = _select_rejections(entity, written)
+        rejections = _select_rejections(entity, written, is_by_hand)
     else:
         rejections = load_rejections(engine, rejections_path, write_fingerprint)
     found += rejections
@@ -112,10 +114,14 @@ def list_warning_checks(entity: Entity) -> list[Check]:
 
 
 def fingerprint_checked_data(engine: Engine, entity: Entity, table: Snapshot | None) -> str:
-    """Return a fingerprint of the rows that a table's results depend on. It reads only logs."""
+    """Return a fingerprint of the rows that a table's results describe, and of what they may quote.
+
+    It reads only logs.
+    """
     quarantine = _open_standing_quarantine(engine, entity)
     parents = [fingerprint_parent(engine, entity, check) for check in entity.table.references]
-    return fingerprint(_describe_rows(table), _describe_rows(quarantine), parents)
+    masks = _describe_masks(engine, entity)
+    return fingerprint(_describe_rows(table), _describe_rows(quarantine), parents, masks)
 
 
 def breaches_folder(engine: Engine, entity: Entity) -> str:
@@ -170,9 +176,13 @@ def _add_details_of_write(result: CheckResult, written: Sequence[CheckResult]) -
     return result
 
 
-def _select_rejections(entity: Entity, written: Sequence[CheckResult]) -> list[CheckResult]:
+def _select_rejections(
+    entity: Entity, written: Sequence[CheckResult], is_by_hand: bool
+) -> list[CheckResult]:
     """Return the results of a write that tell of records which it has rejected for good."""
     standing = {check.name for check in list_standing_checks(entity)}
+    if is_by_hand and entity.kind.promotion:
+        standing = set()
     return [
         result
         for result in written
@@ -182,10 +192,12 @@ def _select_rejections(entity: Entity, written: Sequence[CheckResult]) -> list[C
 
 def _fingerprint_last_write(entity: Entity, table: Snapshot) -> str:
     """Return a fingerprint that changes when the last write's results must not be repeated."""
-    privacy = table.engine.privacy
-    hidden = privacy.hidden(entity)
     checks = [(check.name, check.condition, check.on_failure) for check in entity.table.checks]
-    # A result may quote values, so it must not outlive a new mask.
-    masked = table.engine.project.graph.list_masked_columns_touched(entity)
-    masks = [masked, hidden.everything, sorted(hidden.names), privacy.touches_private(entity)]
-    return fingerprint(_describe_rows(table), checks, masks)
+    return fingerprint(_describe_rows(table), checks, _describe_masks(table.engine, entity))
+
+
+def _describe_masks(engine: Engine, entity: Entity) -> list[Any]:
+    """Return values that change with what is hidden. A kept result must not outlive a new mask."""
+    hidden = engine.privacy.hidden(entity)
+    masked = engine.project.graph.list_masked_columns_touched(entity)
+    return [masked, hidden.everything, sorted(hidden.names), engine.privacy.touches_private(entity)]

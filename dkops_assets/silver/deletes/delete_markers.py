@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Literal
 from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.frames import join_on
 from dkops_assets.engine.sql import quote_names
+from dkops_assets.graph.technical_columns import SUPERSEDED
 from dkops_assets.silver.strategies.model import DELETE, SOURCE, TRUNCATE, EventShape
 
 if TYPE_CHECKING:
@@ -76,6 +77,32 @@ def apply_snapshots(shape: EventShape, events: DataFrame, snapshots: SnapshotCut
     events = events.drop(SOURCE).selectExpr("*", only_source)
     cuts = snapshots.moments.selectExpr(only_source, CUT)
     return _add_deletes(shape, _add_next_cut(shape, events, cuts), ">")
+
+
+def supersede_by_cuts(shape: EventShape, orphans: DataFrame, cuts: DataFrame) -> DataFrame:
+    """Set SUPERSEDED for the orphans that a later cut ends: no parent would make them live rows.
+
+    Args:
+        cuts: The SOURCE and the CUT of each, as `find_truncates` gives them.
+    """
+    from pyspark.sql.functions import expr
+
+    mark = expr(f"IF({CUT} IS NULL, {SUPERSEDED}, 1)")
+    return _add_next_cut(shape, orphans, cuts).withColumn(SUPERSEDED, mark).drop(CUT)
+
+
+def supersede_by_snapshots(
+    shape: EventShape, orphans: DataFrame, snapshots: SnapshotCuts
+) -> DataFrame:
+    """Set SUPERSEDED for the orphans that a later snapshot ends, or whose file was sent again."""
+    from pyspark.sql.functions import lit
+
+    if snapshots.replaced is not None:
+        replaced = snapshots.replaced.hint("broadcast")
+        sent_again = join_on(orphans, replaced, replaced.columns, "left_semi")
+        others = join_on(orphans, replaced, replaced.columns, "left_anti")
+        orphans = others.unionByName(sent_again.withColumn(SUPERSEDED, lit(1)))
+    return supersede_by_cuts(shape, orphans, snapshots.moments.selectExpr(f"0 AS {SOURCE}", CUT))
 
 
 def _add_next_cut(shape: EventShape, events: DataFrame, cuts: DataFrame) -> DataFrame:

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 from dkops_assets.contracts.models.checks import Check
 from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.frames import join_on
-from dkops_assets.engine.sql import any_of
+from dkops_assets.engine.sql import any_of, quote_names
 from dkops_assets.graph.technical_columns import SUPERSEDED
 from dkops_assets.silver.events.source_events import parents_column
-from dkops_assets.silver.strategies.model import EventShape
+from dkops_assets.silver.strategies.model import DAY, SLICE, EventShape
 from dkops_assets.validation.references import Materialize, build_orphan_rule, find_orphans
 from dkops_assets.validation.rules import Rule
 
@@ -105,12 +105,41 @@ def mark_superseded(shape: EventShape, orphans: DataFrame, valid: DataFrame) -> 
 
     Such an orphan has been mended or deleted at its source, so no row waits for its parent.
     """
-    order = dict.fromkeys((*shape.keys, *shape.watermarks, *shape.arrival))
-    valid_order = valid.selectExpr(*map(quote_name, order), "1 AS __is_valid")
-    rivals = join_on(valid_order, orphans, shape.keys, "left_semi")
-    events = orphans.unionByName(rivals, allowMissingColumns=True)
     has_newer_valid = f"max(__is_valid) OVER ({shape.window_by_key(shape.newest_first)})"
-    marked = events.selectExpr("*", f"CAST({has_newer_valid} AS LONG) AS {SUPERSEDED}")
+    return _mark_against_valid(orphans, valid, shape.keys, has_newer_valid)
+
+
+def mark_superseded_in_slices(shape: EventShape, orphans: DataFrame, valid: DataFrame) -> DataFrame:
+    """Do what `mark_superseded` does, for `incremental_replace`.
+
+    There an orphan is superseded by a valid event of its slice from a later day, or by a newer one
+    of its key from the same day.
+    """
+    last_valid_day = f"max(CASE WHEN __is_valid = 1 THEN {DAY} END) OVER (PARTITION BY {SLICE})"
+    # In a struct, a null day comes before every other.
+    is_replaced = f"named_struct('day', {last_valid_day}) > named_struct('day', {DAY})"
+    has_newer_valid = "NULL"
+    if shape.keys:
+        same_row = quote_names((SLICE, DAY, *shape.keys))
+        window = f"PARTITION BY {same_row} ORDER BY {shape.newest_first}"
+        has_newer_valid = f"max(__is_valid) OVER ({window})"
+    mark = f"CASE WHEN {is_replaced} THEN 1 ELSE {has_newer_valid} END"
+    return _mark_against_valid(orphans, valid, (SLICE,), mark)
+
+
+def _mark_against_valid(
+    orphans: DataFrame, valid: DataFrame, scope: Sequence[str], mark: str
+) -> DataFrame:
+    """Add SUPERSEDED to orphans, by comparing them with the valid events of the same scope.
+
+    Args:
+        mark: SQL for its value, over both kinds of event. `__is_valid` is 1 or, for orphans, null.
+    """
+    shared_columns = [name for name in valid.columns if name in orphans.columns]
+    valid = valid.selectExpr(*map(quote_name, shared_columns), "1 AS __is_valid")
+    rivals = join_on(valid, orphans, scope, "left_semi")
+    events = orphans.unionByName(rivals, allowMissingColumns=True)
+    marked = events.selectExpr("*", f"CAST({mark} AS LONG) AS {SUPERSEDED}")
     return marked.where("__is_valid IS NULL").drop("__is_valid")
 
 
