@@ -294,15 +294,50 @@ def test_a_commit_during_the_copying_stops_the_rehearsal(shop, tmp_path_factory,
     shop.run()
     engine = shop.engine()
     entity = engine.project.entity("bronze_orders")
-    mirror_folder = scratch_lake._mirror_folder
+    mirror_files = scratch_lake._mirror_files
 
-    def mirror_and_commit(storage, source, *arguments):
-        mirror_folder(storage, source, *arguments)
-        if source == entity.place.location:
+    def mirror_and_commit(storage, files, target):
+        mirror_files(storage, files, target)
+        if any(file.path.startswith(f"{entity.place.location}/") for file in files):
             shop.delta("bronze_orders").delete()
 
-    monkeypatch.setattr(scratch_lake, "_mirror_folder", mirror_and_commit)
+    monkeypatch.setattr(scratch_lake, "_mirror_files", mirror_and_commit)
     monkeypatch.setattr(Engine, "spark", None)
     lake = scratch_lake.ScratchLake(Staging(engine, str(tmp_path_factory.mktemp("scratch"))))
     with pytest.raises(EngineError, match="A run is writing bronze_orders"):
         lake.copy(entity)
+
+
+@pytest.mark.spark
+@pytest.mark.long
+def test_a_copy_has_only_the_history_that_a_reader_has_yet_to_read(shop):
+    define_orders(shop, table={"change_data_feed": True})
+    by_city = [{"entity": "silver_orders", "slice": {"city": "city"}}]
+    shop.gold(
+        "revenue", by_city, "city STRING; cents LONG", REVENUE, mode="slices", slice_by=["city"]
+    )
+    shop.run()
+    shop.cli("retract", "bronze_orders", "--file", "tue.json")
+
+    def find_omitted(lake, name):
+        """Return the Parquet files of a table that its copy lacks."""
+        copy = Path(lake.copy(lake.real.project.entity(name)).place.location)
+        real = Path(shop.location(name))
+        files = [file.relative_to(real) for file in real.rglob("*.parquet")]
+        return [file for file in files if not (copy / file).exists()]
+
+    # Silver has yet to read which rows the retraction took.
+    with open_scratch_lake(shop.engine()) as lake:
+        assert not find_omitted(lake, "bronze_orders")
+
+    # Now Silver has read them, and Gold has yet to read what that changed in Silver.
+    shop.run("silver_orders")
+    with open_scratch_lake(shop.engine()) as lake:
+        assert find_omitted(lake, "bronze_orders")
+        assert not find_omitted(lake, "silver_orders")
+        [gold] = rehearse_run(lake, [lake.real.project.entity("gold_revenue").key]).tables
+    assert (counts(gold.to_json()), gold.warnings) == ((1, 2, 0), [])
+
+    shop.run("gold_revenue")
+    with open_scratch_lake(shop.engine()) as lake:
+        assert find_omitted(lake, "silver_orders")

@@ -8,6 +8,7 @@ Such a *rehearsal* uses the real runner and planners, so it imitates nothing. It
 lake, and takes no lock there.
 
     scratch_lake   the project as a rehearsal sees it: copies where it writes, else the real tables.
+    needed_files   chooses the files of a table that its copy must have.
     runs           runs tables and exports in order, and gathers the prediction.
     table_changes  compares a table with its copy.
     file_changes   plans a consumer's exports from the copies, and publishes nothing.

@@ -1,12 +1,12 @@
 """Gives a rehearsal a project in which a run can write nothing but copies in scratch space.
 
-A copy has the id, versions and state of its table, so a planner decides for it just what it would
+A copy has the id, log and state of its table, so a planner decides for it just what it would
 for the table. Every table that was not copied is read where it is, and the gate refuses to write
 it. The locks, the control table and the history of the rehearsal lie in scratch space too.
 """
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +17,7 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, EngineError
 from dkops_assets.graph.model import Entity, Key, Place
 from dkops_assets.graph.table_references import TableReference
+from dkops_assets.operations.rehearsal.needed_files import list_needed_table_files
 from dkops_assets.state.ledger.retractions import retractions_folder
 from dkops_assets.state.moved_tables import find_move, find_old_quarantine
 from dkops_assets.state.store import load_state, save_state, state_path
@@ -108,8 +109,10 @@ class ScratchLake:
         progress = _read_progress(real, stored)
         is_being_written = f"A run is writing {entity.name}. Try again when it has ended."
         try:
-            place = self._copy_table(stored.place, entity.place)
-            quarantine = self._copy_table(stored.quarantine, entity.quarantine)
+            table_files = list_needed_table_files(real, stored.place, key)
+            quarantine_files = list_needed_table_files(real, stored.quarantine, None)
+            place = self._copy_table(table_files, entity.place)
+            quarantine = self._copy_table(quarantine_files, entity.quarantine)
             self._copy_state(stored, key, place)
         except FileNotFoundError as error:  # A file was removed after it had been listed.
             raise EngineError(is_being_written) from error
@@ -122,19 +125,19 @@ class ScratchLake:
             key, place, entity.format, quarantine, folder, is_read_only=False
         )
 
-    def _copy_table(self, stored: Place, declared: Place) -> Place:
-        """Copy the table at `stored`, if any, to stand in for `declared`. Return the new place."""
+    def _copy_table(self, files: list[FileInfo], declared: Place) -> Place:
+        """Copy a table's files, if any, to stand in for `declared`. Return the new place."""
         location = self.staging.new_folder()
-        _mirror_folder(self.real.storage, str(stored.location), location)
+        _mirror_files(self.real.storage, files, location)
         self._real_locations[location] = str(declared.location)
         return Place(location)
 
     def _copy_state(self, stored: Entity, key: Key, place: Place) -> None:
         """Copy the state folder of `stored` to that of `key`, for the copy at `place`."""
-        folder = own_state_folder(self.real, stored.key)
-        _mirror_folder(
-            self.real.storage, folder, own_state_folder(self.engine, key), _SKIPPED_STATE
-        )
+        storage = self.real.storage
+        listing = storage.list(own_state_folder(self.real, stored.key))
+        files = [file for file in listing if not file.name.startswith(_SKIPPED_STATE)]
+        _mirror_files(storage, files, own_state_folder(self.engine, key))
         state = load_state(self.engine, key)
         if state:  # Left as it is, the state would lead a run to the real table.
             save_state(self.engine, key, replace(state, location=place.location, name=None))
@@ -154,7 +157,8 @@ def open_scratch_lake(engine: Engine) -> Iterator[ScratchLake]:
         lake = ScratchLake(staging)
         with closing(lake.engine):
             for folder_of in (erasure_folder, retractions_folder):
-                _mirror_folder(engine.storage, folder_of(engine), folder_of(lake.engine))
+                files = engine.storage.list(folder_of(engine))
+                _mirror_files(engine.storage, files, folder_of(lake.engine))
             yield lake
 
 
@@ -202,15 +206,13 @@ def _read_progress(engine: Engine, entity: Entity) -> tuple[bytes | None, list[i
     return engine.storage.read(state_path(engine, entity.key)), versions
 
 
-def _mirror_folder(
-    storage: Storage, source: str, target: str, skipped_prefixes: tuple[str, ...] = ()
-) -> None:
-    """Give the folder `target` the files of `source`, in such a way that no write reaches those."""
-    for file in storage.list(source):
-        if file.name.startswith(skipped_prefixes) or file.name.endswith(_SKIPPED_SUFFIXES):
+def _mirror_files(storage: Storage, files: Iterable[FileInfo], target: str) -> None:
+    """Give the folder `target` some listed files, in such a way that no write reaches those."""
+    for file in files:
+        if file.name.endswith(_SKIPPED_SUFFIXES):
             continue
         path = f"{target}/{file.name}"
-        if is_url(source) or is_url(target):
+        if is_url(file.path) or is_url(target):
             with storage.open(file.path) as content:
                 storage.publish(path, content)
         else:
