@@ -1,7 +1,11 @@
 """`retract --dry-run --rows`: it predicts what the real commands then do, and writes nothing."""
 
+import errno
 import json
 import shutil
+import signal
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -20,6 +24,15 @@ from tests.support import columns, jsonl
 
 ORDERS = "id LONG; city STRING; cents LONG"
 REVENUE = "SELECT city, sum(cents) AS cents FROM silver_orders GROUP BY city"
+
+# Runs the command line, and kills it once Bronze has been copied and retracted from.
+KILLED_COMMAND = """
+import os, signal
+from dkops_assets.cli.main import dkops
+from dkops_assets.operations.rehearsal import retraction
+retraction.rehearse_run = lambda *arguments: os.kill(os.getpid(), signal.SIGKILL)
+dkops()
+"""
 
 
 def orders(*rows):
@@ -287,6 +300,24 @@ def test_a_stream_and_a_reader_by_path_are_not_known(shop):
     assert stream.status == "unknown" and "is a stream" in stream.reason
 
 
+def test_a_failed_copying_names_the_table_and_no_value(shop, tmp_path_factory, monkeypatch):
+    shop.spark = None  # Neither this Bronze nor its copying needs one.
+    shop.bronze("orders", ORDERS, table={"partitions": ["city"], "classification": "restricted"})
+    shop.land("orders/mon.json", orders((1, "Lima", 5)))
+    shop.run()
+    engine = shop.engine()
+
+    def fill_disk(path, target):
+        raise OSError(errno.ENOSPC, "No space left on device", str(path))
+
+    monkeypatch.setattr(Path, "symlink_to", fill_disk)
+    monkeypatch.setattr(Engine, "spark", None)
+    lake = scratch_lake.ScratchLake(Staging(engine, str(tmp_path_factory.mktemp("scratch"))))
+    with pytest.raises(EngineError, match=r"bronze_orders could not be copied.*No space") as caught:
+        lake.copy(engine.project.entity("bronze_orders"))
+    assert "city=*" in str(caught.value) and "Lima" not in str(caught.value)
+
+
 def test_a_commit_during_the_copying_stops_the_rehearsal(shop, tmp_path_factory, monkeypatch):
     shop.spark = None  # Neither this Bronze nor its copying needs one.
     shop.bronze("orders", ORDERS)
@@ -341,3 +372,62 @@ def test_a_copy_has_only_the_history_that_a_reader_has_yet_to_read(shop):
     shop.run("gold_revenue")
     with open_scratch_lake(shop.engine()) as lake:
         assert find_omitted(lake, "silver_orders")
+
+
+@pytest.mark.spark
+@pytest.mark.long
+def test_delta_spark_with_escaped_partitions_and_deletion_vectors_writes_only_copies(shop):
+    shop.write("dkops.yaml", {"environments": {"local": {"spark": {"commits": "spark"}}}})
+    table = {"partitions": ["city"], "properties": {"delta.enableDeletionVectors": "true"}}
+    define_orders(shop, table=table)
+    shop.land("orders/mon.json", orders((1, "San José 5%+", 5), (2, "San José 5%+", 7)))
+    shop.land("orders/tue.json", orders((1, "San José 5%+", 500), (3, "a/b", 9)))
+    define_revenue(shop, mode="upsert", merge_keys=["city"], delete_missing=False)
+    shop.run()
+
+    changes, _ = predict(shop)
+
+    assert counts(changes["bronze_orders"]) == (0, 2, 0)
+    assert counts(changes["silver_orders"]) == (0, 1, 1)
+    assert changes["gold_revenue"]["samples"][0]["after"] == {"city": "San José 5%+", "cents": 12}
+
+
+@pytest.mark.spark
+@pytest.mark.long
+def test_an_erasure_removes_what_a_killed_rehearsal_left(shop, tmp_path_factory):
+    scratch = tmp_path_factory.mktemp("scratch")
+    shop.write("dkops.yaml", {"environments": {"local": {"paths": {"scratch": str(scratch)}}}})
+    marked = columns(ORDERS)
+    marked[1]["subject"] = "town"
+    shop.bronze("orders", ORDERS, table={"columns": marked})
+    shop.land("orders/mon.json", orders((1, "Lima", 5), (2, "Quito", 7)))
+    shop.land("orders/tue.json", orders((3, "Cusco", 9)))
+    shop.run()
+    command = ["retract", "bronze_orders", "--file", "tue.json", "--dry-run", "--rows"]
+
+    killed = subprocess.run(
+        [sys.executable, "-c", KILLED_COMMAND, *command, "--project", str(shop.root)], check=False
+    )
+    assert killed.returncode == -signal.SIGKILL
+    assert list(scratch.rglob("*.parquet"))
+
+    shop.cli("erase", "town", "Lima")
+    assert not list(scratch.glob("_scratch/*"))
+    assert shop.rows("bronze_orders", "id city") == [(2, "Quito"), (3, "Cusco")]
+
+
+@pytest.mark.spark
+@pytest.mark.long
+def test_a_streaming_feed_of_files_and_a_python_flow_are_rehearsed(shop):
+    define_orders(shop)
+    shop.bronze("orders", ORDERS, ingest_type="streaming")
+    code = (
+        "def build(silver_orders):\n    print('built')\n    return silver_orders.select('cents')\n"
+    )
+    shop.gold("amounts", ["silver_orders"], "cents LONG", python=code)
+    shop.run()
+
+    changes, _ = predict(shop)
+
+    assert counts(changes["bronze_orders"]) == (0, 2, 0)
+    assert counts(changes["gold_amounts"]) == (1, 2, 0)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from dkops_assets.bronze.staging.placement import has_cluster
 from dkops_assets.contracts.settings import Settings, is_url
+from dkops_assets.engine.failures import mask_partition_values
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, EngineError
 from dkops_assets.graph.model import Entity, Key, Place
@@ -116,6 +117,12 @@ class ScratchLake:
             self._copy_state(stored, key, place)
         except FileNotFoundError as error:  # A file was removed after it had been listed.
             raise EngineError(is_being_written) from error
+        except (EngineError, OSError) as error:
+            # The error names a file, whose folders may be named after values that are protected.
+            raise EngineError(
+                f"{entity.name} could not be copied: {mask_partition_values(str(error))}\n"
+                'If scratch space is at fault, set "paths.scratch" to another folder.'
+            ) from None
         if _read_progress(real, stored) != progress:
             raise EngineError(is_being_written)
 
