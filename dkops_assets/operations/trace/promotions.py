@@ -20,6 +20,7 @@ from dkops_assets.engine.frames import join_on, read_column_types, union_of
 from dkops_assets.graph.sql.parser import get_changing_function, parse_expression
 from dkops_assets.graph.technical_columns import FILE_ID, IS_DELETED, SOURCE_FILE
 from dkops_assets.operations.trace.chosen_rows import match_rows
+from dkops_assets.operations.trace.versions import drop_erased_rows
 from dkops_assets.silver.derivation import Derivation
 from dkops_assets.silver.events.event_stream import EventSource, EventStream
 from dkops_assets.silver.events.orphans import ORPHAN
@@ -146,10 +147,18 @@ class PromotionTracer:
         parents = read_parent_tables(self._view.engine, self._view.entity)
         return Derivation(self._view, contract, tagged_stream, parents)
 
+    def _read_rows(self, source: EventSource) -> DataFrame:
+        """Return a source's rows, but for those of erased subjects.
+
+        The promotion knows those only by its own table's columns, which may not name the subject.
+        """
+        upstream = source.upstream
+        return drop_erased_rows(self._view.engine, upstream.entity, upstream.read_rows())
+
     def _read_tagged_events(self) -> DataFrame:
         """Return the valid events of all sources, with their tags."""
         events = union_of(
-            source.reader.read_valid(source.upstream.read_rows(), with_origin=True)
+            source.reader.read_valid(self._read_rows(source), with_origin=True)
             for source in self.stream.sources
         )
         events = events.selectExpr("*", f"{_EVENT_NUMBER} AS {EVENT}")
@@ -161,7 +170,7 @@ class PromotionTracer:
 
     def _read_judged_events(self, source: EventSource) -> DataFrame:
         """Return all of a source's events, valid or not, but for those of erased subjects."""
-        judged = source.reader.read_judged(source.upstream.read_rows())
+        judged = source.reader.read_judged(self._read_rows(source))
         if ERASED in judged.columns:
             judged = judged.where(f"NOT {ERASED}")
         shape = self.stream.shape

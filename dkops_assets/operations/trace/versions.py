@@ -31,11 +31,19 @@ class TableVersion:
 
     Attributes:
         is_current: The table's rows have not changed since.
+        lies_in: The entity whose table or quarantine holds it, if the reader names it by a path.
     """
 
     key: Key
     pinned: PinnedInput
     is_current: bool = True
+    lies_in: Key | None = None
+
+    @property
+    def identity(self) -> tuple[Key, str, int]:
+        """What is equal if two readers saw the same rows. They may give one name to two paths."""
+        table = self.pinned.table
+        return self.key, table.id if table else self.pinned.token, self.last_write
 
     @property
     def last_write(self) -> int:
@@ -113,7 +121,11 @@ def open_input_at(engine: Engine, source: Input, moment: float) -> TableVersion:
 
 
 def drop_erased_rows(engine: Engine, entity: Entity, rows: DataFrame) -> DataFrame:
-    """Remove the rows of erased subjects, which a table's history holds until it is purged."""
+    """Remove the rows of erased subjects, which a table's history holds until it is purged.
+
+    Returns:
+        The very frame that was given, if the table can have no such rows.
+    """
     erased = load_erased_rows(engine, entity)
     if not erased:
         return rows

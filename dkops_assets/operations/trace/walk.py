@@ -40,6 +40,8 @@ from dkops_assets.validation.rules import format_row_count
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
+_MADE_FROM_ERASED = "It was built from rows of erased people too, which are left out."
+
 
 def trace_rows(
     engine: Engine, entity: Entity, condition: str, limit: int, note: Callable[[str], None]
@@ -95,7 +97,7 @@ class _Walk:
         self._engine = staging.engine
         self._graph = staging.engine.project.graph
         self._limit = limit
-        self._waiting: dict[tuple[Key, int], _Visit] = {}
+        self._waiting: dict[tuple[Key, str, int], _Visit] = {}
 
     def run(self, start: TableVersion, chosen: DataFrame) -> list[TracedTable]:
         """Return the traced tables, each before its inputs."""
@@ -112,7 +114,7 @@ class _Walk:
 
     def _add_rows(self, version: TableVersion, rows: DataFrame) -> TracedTable:
         """Note that some rows of a table are to be traced, and return the table's answer."""
-        name = (version.key, version.last_write)
+        name = version.identity
         if name not in self._waiting:
             traced = TracedTable(*version.key, version.pinned.version, version.is_current)
             self._waiting[name] = _Visit(version, traced)
@@ -121,9 +123,13 @@ class _Walk:
 
     def _add_input_rows(self, reader: _Visit, version: TableVersion, rows: DataFrame) -> None:
         """Note the rows that an input gave to a reader's traced rows, if it gave any."""
-        entity = self._graph.known.get(version.key)
+        entity = self._graph.known.get(version.lies_in or version.key)
         if entity:
-            rows = drop_erased_rows(self._engine, entity, rows)
+            all_rows = rows
+            rows = drop_erased_rows(self._engine, entity, all_rows)
+            has_erased = rows is not all_rows and rows.count() < all_rows.count()
+            if has_erased and _MADE_FROM_ERASED not in reader.traced.stops:
+                reader.traced.stops.append(_MADE_FROM_ERASED)
         if rows.isEmpty():
             return
         traced = self._add_rows(version, rows)
@@ -139,7 +145,7 @@ class _Walk:
         entity = self._graph.known.get(visit.version.key)
         try:
             if not entity or not entity.producer or not visit.version.pinned.table:
-                raise Untraceable("No flow of this project writes it.")
+                raise Untraceable(_describe_unknown_writer(visit.version, entity))
             with self._engine.errors_of(entity):
                 self._follow(visit, entity, rows)
         except Untraceable as reason:
@@ -231,7 +237,10 @@ class _Walk:
         self, visit: _Visit, entity: Entity, inputs: list[TableVersion], rows: DataFrame
     ) -> None:
         """Find the input rows from which a SQL flow made some rows."""
-        versions = {version.key: version for version in inputs}
+        versions = {
+            source.key: replace(version, lies_in=source.lies_in)
+            for source, version in zip(entity.inputs, inputs, strict=True)
+        }
         frames = {key: version.pinned.frame() for key, version in versions.items()}
         found = trace_flow_rows(self._engine, entity, frames, rows, self._staging)
         visit.traced.stops += found.stops
@@ -275,6 +284,16 @@ class _Walk:
         if not source or not version.pinned.table:
             raise Untraceable(f"{version.key.entity} has no table any more.")
         return replace(source, table=version.pinned.table)
+
+
+def _describe_unknown_writer(version: TableVersion, entity: Entity | None) -> str:
+    """Return why the trace ends at a table or folder that has no flow under its own name."""
+    holder = version.lies_in
+    if entity and entity.source_tables:
+        holder = entity.source_tables[0]
+    if holder:
+        return f"It is read by a path that lies in {holder}. Start a new trace from that table."
+    return "No flow of this project writes it."
 
 
 def _list_foreign_row_causes(view: TableView[Any]) -> list[str]:
