@@ -1,8 +1,12 @@
 """An orphan fails its check only while a parent would make it a live row."""
 
+import dagster as dg
 import pytest
 
+from dkops_assets import build_definitions
 from dkops_assets.runner.checks import check_stored
+from tests.orchestration.support import checks
+from tests.orchestration.test_assets import only_checks
 from tests.runner.test_standing_checks import SMALL, event, failing_ids, refer_to_users, result_of
 from tests.support import jsonl
 from tests.whole.faults.harness import crash_after
@@ -56,3 +60,17 @@ def test_the_run_after_a_crash_describes_what_the_crashed_one_wrote(shop):
     outcome = shop.run("silver_o")["silver_o"]
     assert result_of(outcome, "small").samples == ('{"id":2}',)
     assert result_of(outcome, "known").samples == ('{"id":3,"n":8}',)
+
+
+def test_dagsters_run_of_only_the_check_sees_an_orphan_line_until_it_is_mended(shop):
+    lines = {"explode": {"line": "ns"}, "select": {"n": "line"}, "table": refer_to_users(shop)}
+    shop.bronze("o", "id LONG; ns ARRAY<LONG>")
+    shop.silver("o", "bronze_o", "id LONG; n LONG", **lines)
+    shop.land("o/1.json", jsonl({"id": 1, "ns": [1, 8]}, {"id": 2, "ns": [8]}))
+    shop.land("o/2.json", jsonl({"id": 2, "ns": [1]}))
+    assert waiting_ids(shop) == [1]
+    with dg.DagsterInstance.ephemeral(settings={"telemetry": {"enabled": False}}) as instance:
+        run = only_checks(build_definitions(shop.root), instance, "silver_o", "known")
+    result = checks(run)["silver_o", "known"]
+    assert (result.passed, result.metadata["count"].value) == (False, 1)
+    assert "Deliver their parents" in result.metadata["way_out"].value
