@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
-from typing import get_args
+from typing import Any, get_args
 from zoneinfo import ZoneInfo
 
-from dkops_assets.bronze.periods.punctuality import expects_periods
+from dkops_assets.bronze.periods.punctuality import Punctuality, expects_periods
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError
 from dkops_assets.governance.evaluation import (
@@ -15,7 +15,7 @@ from dkops_assets.governance.evaluation import (
     select_domain_findings,
 )
 from dkops_assets.graph.expectations import EVERY, expectation_check_name, list_expectations
-from dkops_assets.graph.model import Consumer, Entity
+from dkops_assets.graph.model import Consumer, Entity, Key
 from dkops_assets.graph.project import Project
 from dkops_assets.operations.report.feeds import Feeds
 from dkops_assets.operations.report.history import History
@@ -38,6 +38,9 @@ from dkops_assets.operations.report.wording import format_count
 from dkops_assets.operations.status import Status, find_statuses
 from dkops_assets.runner.checks import check_names, up_to_date_name
 from dkops_assets.state.control import read_last_runs
+from dkops_assets.state.view import TableView
+from dkops_assets.tables.snapshot import keep_tables_open
+from dkops_assets.tables.upkeep.damage import check_data_files
 from dkops_assets.validation.outcome import FRESHNESS, GOVERNANCE, PRIMARY_KEY, SCHEMA
 from dkops_assets.validation.verdict import format_list
 
@@ -87,8 +90,7 @@ def build_report(
         if key in needed and entity.format == "delta"
     ]
     feeds = Feeds(timeline)
-    found = find_statuses(engine, inspected, visit=feeds.inspect)
-    statuses = {(status.domain, status.entity): status for status in found}
+    statuses = _inspect_tables(engine, inspected, feeds)
     # Read after the statuses, so that a run which ends meanwhile does not look unchecked.
     history = History(engine, timeline)
     for entity in entities:
@@ -102,6 +104,19 @@ def build_report(
         _add_export(engine, report, consumer, last_run_at, history)
     _conclude(engine, report)
     return report
+
+
+def _inspect_tables(engine: Engine, entities: list[Entity], feeds: Feeds) -> dict[Key, Status]:
+    """Return each table's status, and let `feeds` note its facts. Each table is opened once."""
+
+    def visit(view: TableView[Any], status: Status, punctuality: Punctuality) -> None:
+        if view.table and view.table.native:  # The log alone does not show that a file is lost.
+            check_data_files(engine, view.table.place, view.table.native)
+        feeds.inspect(view, status, punctuality)
+
+    with keep_tables_open(engine):
+        found = find_statuses(engine, entities, visit)
+    return {Key(status.domain, status.entity): status for status in found}
 
 
 def _name_project(project: Project) -> str:

@@ -59,7 +59,7 @@ def _find_failures(facts: TableFacts) -> Iterator[Problem]:
     """Yield why the table cannot take new data, or cannot be judged."""
     # An error that is not the last run's was met while the status was found.
     if facts.status.error and not facts.has_failed:
-        text = "The table or its source cannot be read, so its condition is not known."
+        text = "The table is damaged, or it or its source cannot be read."
         yield Problem("unreadable", "error", facts.subject, text)
     if facts.refused:
         yield Problem("refused", "error", facts.subject, _describe_refusal(facts))

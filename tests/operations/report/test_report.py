@@ -1,6 +1,8 @@
 """What `dkops report` says of a lake, and what it keeps to itself."""
 
 import json
+import os
+import pty
 import subprocess
 import sys
 from datetime import UTC, datetime, time, timedelta
@@ -11,6 +13,8 @@ import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
 
+from dkops_assets.engine.session import Engine
+from dkops_assets.tables.snapshot import keep_tables_open, open_table
 from tests.support import Shop, jsonl
 
 
@@ -81,6 +85,24 @@ def test_a_table_that_cannot_be_read_is_a_problem(shop):
     for entry in Path(shop.location("bronze_orders"), "_delta_log").glob("*.json"):
         entry.write_text("")
     assert problems(shop) == [("unreadable", "bronze_orders")]
+
+
+def test_a_table_that_has_lost_a_data_file_is_a_problem(shop):
+    load_orders(shop)
+    next(Path(shop.location("bronze_orders")).rglob("*.parquet")).unlink()
+    assert problems(shop) == [("unreadable", "bronze_orders")]
+
+
+def test_a_table_is_kept_open_only_until_its_next_commit(shop):
+    load_orders(shop)
+    engine = Engine(shop.project())
+    place = engine.project.entity("bronze_orders").place
+    with keep_tables_open(engine):
+        first = open_table(engine, place)
+        assert open_table(engine, place) is first
+        shop.land("orders/2.json", jsonl({"id": 3}))
+        shop.run()
+        assert (first.row_count, open_table(engine, place).row_count) == (2, 3)
 
 
 def test_a_missing_period_and_old_data_are_problems_and_periods_are_counted(shop):
@@ -203,6 +225,20 @@ def test_a_report_loads_neither_spark_nor_dagster(shop):
         [sys.executable, "-c", program], cwd=shop.root, capture_output=True, text=True, check=True
     )
     assert (done.stdout, done.stderr) == ("[]\n", "Wrote out/report.html. All is well.\n")
+
+
+@pytest.mark.integration
+def test_a_terminal_gets_the_problems_and_no_page(shop):
+    shop.bronze("orders", "id LONG")
+    screen, terminal = pty.openpty()
+    program = "from dkops_assets.cli.main import dkops; dkops(['report'])"
+    subprocess.run([sys.executable, "-c", program], cwd=shop.root, stdout=terminal, check=True)
+    lines = os.read(screen, 4096).decode().splitlines()
+    os.close(terminal)
+    os.close(screen)
+    assert lines[0] == "1 of 1 table needs attention."
+    assert lines[1].endswith(".bronze_orders: The table does not exist yet.")
+    assert "--output" in lines[-1]
 
 
 def test_a_wrong_expectation_is_a_contract_error(shop):
