@@ -1,16 +1,18 @@
 """The workload of `dkops report`: 200 tables with a year of daily runs.
 
-The tables are real, and have loaded one file each. A year of runs would take hours, so their rows
-are written straight into the control table and the check history.
+The tables are real: Bronze, Silver and Gold for each feed, whose Landing and ledger hold a file for
+each day. A year of runs would take hours, so the files are loaded in two runs. The tables' logs are
+padded to the month that Delta keeps, and the runs are written straight into the history.
 """
 
 import json
 import random
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pyarrow as pa
-from deltalake import write_deltalake
+from deltalake import DeltaTable, write_deltalake
 
 from benchmarks.bench import Bench, Figures
 from benchmarks.commands import BenchmarkError
@@ -20,22 +22,25 @@ from benchmarks.sides import Ours
 from dkops_assets import load_project
 from dkops_assets.graph.project import Project
 from dkops_assets.runner.checks import check_names
+from dkops_assets.tables.schema.layout import FORMAT
 
-_FEEDS = 100  # each has a Bronze and a Silver table
+_FEEDS = 67  # each has a Bronze, a Silver and a Gold table
 _DAYS = 365
+_LOGGED_DAYS = 30
+_DAYS_SINCE_CHECKPOINT = 10  # The average, as a run writes one every 20 commits.
 
 
 def measure_report(bench: Bench) -> Figures:
     """Time a report on a year of 200 tables, and find the size of its page in MB."""
     feeds = [
-        Feed(f"orders_{number}", NARROW, last_tier="silver", is_partitioned=False)
+        Feed(f"orders_{number}", NARROW, last_tier="gold", is_partitioned=False)
         for number in range(bench.scale_size(_FEEDS))
     ]
     side = bench.make_ours(f"report-{len(feeds)}", feeds)
-    file = bench.data.small_delivery(1)
+    files = [bench.data.small_delivery(day) for day in range(1, _DAYS + 1)]
     for feed in feeds:
-        side.land(feed, [file])
-    side.save_state(side.run, [file], bench.accept_stale)
+        _expect_daily_files(side, feed)
+    side.save_state(lambda: _load_year(side, feeds, files), files, bench.accept_stale)
     side.restore()
     write_history(load_project(side.root), _DAYS)
     page = side.root / "report.html"
@@ -51,6 +56,31 @@ def measure_report(bench: Bench) -> Figures:
 
     measures = {"ours": time_report, "the page": lambda: page.stat().st_size / 1e6}
     return bench.take_turns(measures, lambda: _require_whole_report(side, feeds))
+
+
+def _expect_daily_files(side: Ours, feed: Feed) -> None:
+    """Give a feed a year of periods to judge. None is due yet, so that the report is all well."""
+    since = datetime.now(UTC).date() - timedelta(days=_DAYS)
+    file = side.root / f"ingestion/batch/{feed.name}.json"
+    expect = {"every": "day", "since": since.isoformat(), "within": f"{2 * _DAYS}d"}
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"expect": expect}))
+
+
+def _load_year(side: Ours, feeds: Sequence[Feed], files: Sequence[Path]) -> None:
+    """Load all files but the last, pad each table's log, and then load the last file."""
+    for feed in feeds:
+        side.land(feed, files[:-1])
+    side.run()
+    for entity in load_project(side.root).graph.entities.values():
+        table = DeltaTable(str(entity.place.location))
+        unchanged = {FORMAT: table.metadata().configuration[FORMAT]}
+        for days_ago in range(_LOGGED_DAYS, 0, -1):
+            table.alter.set_table_properties(unchanged, raise_if_not_exists=False)
+            if days_ago == _DAYS_SINCE_CHECKPOINT:
+                table.create_checkpoint()
+    for feed in feeds:
+        side.land(feed, files)
+    side.run()
 
 
 def write_history(project: Project, days: int) -> None:
@@ -94,5 +124,5 @@ def _require_whole_report(side: Ours, feeds: Sequence[Feed]) -> None:
     """Raise BenchmarkError unless the report has every table, with all its runs, and no problem."""
     report = json.loads(side.call("report", "--since", f"{_DAYS + 1}d", "--json").output)
     runs = [table["runs"] for table in report["tables"]]
-    if runs != [_DAYS + 1] * 2 * len(feeds) or not report["all_well"]:
+    if runs != [_DAYS + 2] * 3 * len(feeds) or not report["all_well"]:
         raise BenchmarkError(f"The report on {side.root} lacks runs, or has problems.")
