@@ -16,10 +16,12 @@ from dkops_assets.runner.flow_run import load_read_only_view
 from dkops_assets.runner.planners import planner_of
 from dkops_assets.state.control import read_last_runs
 from dkops_assets.state.masks import values_hidden_since
+from dkops_assets.state.store import State
 from dkops_assets.state.view import TableView
 from dkops_assets.tables.schema.layout import Layout
 from dkops_assets.tables.schema.steps import find_renamed_columns, plan_table_steps
 from dkops_assets.tables.snapshot import Snapshot, open_table
+from dkops_assets.tables.upkeep.damage import check_data_files
 
 _HIDDEN_ERROR = (
     "Its message is hidden, as it may quote values that were masked or restricted since. "
@@ -27,7 +29,7 @@ _HIDDEN_ERROR = (
 )
 _MAX_WAITING_NAMES = 20
 
-_Visitor = Callable[[TableView[Any], "Status", Punctuality], None]
+_Visitor = Callable[[TableView[Any], State | None, "Status", Punctuality], None]
 
 
 @dataclass
@@ -72,8 +74,8 @@ def find_statuses(
 
     Args:
         entities: Upstream first, so that a table which is behind makes its readers behind too.
-        visit: Is called, on some thread, with the view, status and periods of each table of ours.
-            With it, a caller that wants to know more need not find those again.
+        visit: Is called, on some thread, with the view, state, status and periods of each table of
+            ours. With it, a caller that wants to know more need not find those again.
     """
     executions = read_last_runs(engine)
     statuses: dict[Key, Status] = {}
@@ -151,7 +153,10 @@ def _inspect_table(engine: Engine, entity: Entity, status: Status, visit: _Visit
         status.missing_periods = punctuality.missing
         _inspect_pending_work(view, status)
         if visit:
-            visit(view, status, punctuality)
+            visit(view, state, status, punctuality)
+    for stored in (table, quarantine):
+        if stored and stored.native:  # All of the above may come from the log, and miss a loss.
+            check_data_files(engine, stored.place, stored.native)
 
 
 def _inspect_pending_work(view: TableView[Any], status: Status) -> None:

@@ -32,15 +32,16 @@ from dkops_assets.operations.report.problems import (
     describe_contract_error,
     find_export_problems,
     find_table_problems,
+    list_required_checks,
 )
 from dkops_assets.operations.report.timeline import build_timeline
 from dkops_assets.operations.report.wording import format_count
 from dkops_assets.operations.status import Status, find_statuses
-from dkops_assets.runner.checks import check_names, up_to_date_name
+from dkops_assets.runner.checks import check_names, checks_fingerprint, up_to_date_name
 from dkops_assets.state.control import read_last_runs
+from dkops_assets.state.store import State
 from dkops_assets.state.view import TableView
 from dkops_assets.tables.snapshot import keep_tables_open
-from dkops_assets.tables.upkeep.damage import check_data_files
 from dkops_assets.validation.outcome import FRESHNESS, GOVERNANCE, PRIMARY_KEY, SCHEMA
 from dkops_assets.validation.verdict import format_list
 
@@ -90,11 +91,21 @@ def build_report(
         if key in needed and entity.format == "delta"
     ]
     feeds = Feeds(timeline)
-    statuses = _inspect_tables(engine, inspected, feeds)
+    statuses, with_edited_checks = _inspect_tables(engine, inspected, feeds)
     # Read after the statuses, so that a run which ends meanwhile does not look unchecked.
     history = History(engine, timeline)
     for entity in entities:
-        _add_table(engine, report, entity, statuses[entity.key], history, feeds)
+        status = statuses[entity.key]
+        facts = TableFacts(
+            entity=entity,
+            status=status,
+            checks=_describe_checks(entity, status, history),
+            has_edited_checks=entity.key in with_edited_checks,
+            refused=feeds.refused.get(entity.key, []),
+            time_zone=report.timezone,
+        )
+        report.problems += find_table_problems(facts)
+        _add_table(engine, report, facts, history, feeds)
     behind = {entity.key for entity in inspected if statuses[entity.key].behind}
     last_runs = read_last_runs(engine) if consumers else {}
     for consumer in consumers:
@@ -106,17 +117,27 @@ def build_report(
     return report
 
 
-def _inspect_tables(engine: Engine, entities: list[Entity], feeds: Feeds) -> dict[Key, Status]:
-    """Return each table's status, and let `feeds` note its facts. Each table is opened once."""
+def _inspect_tables(
+    engine: Engine, entities: list[Entity], feeds: Feeds
+) -> tuple[dict[Key, Status], set[Key]]:
+    """Open each table once, and let `feeds` note its facts.
 
-    def visit(view: TableView[Any], status: Status, punctuality: Punctuality) -> None:
-        if view.table and view.table.native:  # The log alone does not show that a file is lost.
-            check_data_files(engine, view.table.place, view.table.native)
+    Returns:
+        Each table's status. And the tables whose checks are not those that their last run made.
+    """
+    with_edited_checks = set()
+
+    def visit(
+        view: TableView[Any], state: State | None, status: Status, punctuality: Punctuality
+    ) -> None:
         feeds.inspect(view, status, punctuality)
+        # Silver and Gold add more conditions after the fingerprint.
+        if state and not state.checked.startswith(checks_fingerprint(engine, view.entity)):
+            with_edited_checks.add(view.entity.key)
 
     with keep_tables_open(engine):
         found = find_statuses(engine, entities, visit)
-    return {Key(status.domain, status.entity): status for status in found}
+    return {Key(status.domain, status.entity): status for status in found}, with_edited_checks
 
 
 def _name_project(project: Project) -> str:
@@ -143,6 +164,13 @@ def _select_subjects(
         names = format_list(other_formats)
         report.notes.append(f"Not covered, as they are no Delta tables: {names}.")
     tables = [entity for entity in entities if entity.format == "delta"]
+    paused = [
+        str(key) for key, entity in graph.known.items() if entity.paused and key.domain in domains
+    ]
+    if paused:
+        report.notes.append(
+            f"Not kept up to date, as their flows are paused: {format_list(paused)}."
+        )
     consumers = [item for item in graph.consumers if item.exports and item.key.domain in domains]
     return tables, consumers
 
@@ -178,19 +206,11 @@ def _add_findings(project: Project, report: QualityReport) -> None:
 
 
 def _add_table(
-    engine: Engine,
-    report: QualityReport,
-    entity: Entity,
-    status: Status,
-    history: History,
-    feeds: Feeds,
+    engine: Engine, report: QualityReport, facts: TableFacts, history: History, feeds: Feeds
 ) -> None:
-    """Add a table and its problems to the report."""
-    checks = _describe_checks(entity, status, history)
-    refused = feeds.refused.get(entity.key, [])
-    facts = TableFacts(entity, status, checks, refused, report.timezone)
-    report.problems += find_table_problems(facts)
-
+    """Add a table to the report, which has its problems already."""
+    entity = facts.entity
+    status = facts.status
     redact = engine.settings.redact
     runs = history.describe_runs(entity.key)
     descriptions = [text for text in (entity.description, entity.table.comment) if text]
@@ -211,19 +231,19 @@ def _add_table(
         rows_written=sum(runs.rows_written),
         rows_quarantined=sum(runs.rows_quarantined),
         history=runs,
-        checks=[replace(check, name=redact(check.name)) for check in checks],
+        checks=[replace(check, name=redact(check.name)) for check in facts.checks],
         punctuality=feeds.punctuality.get(entity.key),
     )
     report.tables.append(table)
 
 
 def _describe_checks(entity: Entity, status: Status, history: History) -> list[CheckReport]:
-    """Return the table's declared checks, and those of the built-in ones that have a result.
+    """Return the checks that the table must have a result of, and the others that have one.
 
     Two are left out, as the report shows them otherwise: `governance` as contract errors, and
     `every` as punctuality.
     """
-    declared = {check.name for check in entity.table.checks}
+    required = list_required_checks(entity)
     left_out = {GOVERNANCE}
     if expects_periods(entity):
         left_out.add(expectation_check_name(entity, EVERY))
@@ -240,7 +260,7 @@ def _describe_checks(entity: Entity, status: Status, history: History) -> list[C
         check = replace(check, description=descriptions.get(name, ""))
         if name == FRESHNESS and status.rows is not None:  # The clock changes it without a run.
             check = replace(check, passes_now=not status.late, failing_rows=0)
-        if name not in left_out and (name in declared or check.passes_now is not None):
+        if name not in left_out and (name in required or check.passes_now is not None):
             checks.append(check)
     return checks
 

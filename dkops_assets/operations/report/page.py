@@ -5,7 +5,13 @@ from functools import partial
 from typing import Any
 
 from dkops_assets.offline_page import render_offline_page
-from dkops_assets.operations.report.model import ProblemKind, QualityReport, convert_to_json
+from dkops_assets.operations.report.model import (
+    ExportReport,
+    ProblemKind,
+    QualityReport,
+    TableReport,
+    convert_to_json,
+)
 from dkops_assets.operations.report.wording import format_count, format_time
 
 _LABELS: dict[ProblemKind, str] = {
@@ -75,8 +81,9 @@ def write_headline(report: QualityReport) -> str:
 def _sum_totals(report: QualityReport) -> list[tuple[str, str, str]]:
     """Return the figures for all of the report's time: a title, a number and a remark each."""
     tables = report.tables
-    runs = sum(table.runs for table in tables)
-    failed_runs = sum(table.failed_runs for table in tables)
+    subjects: list[TableReport | ExportReport] = [*tables, *report.exports]
+    runs = sum(subject.runs for subject in subjects)
+    failed_runs = sum(subject.failed_runs for subject in subjects)
     checks = [check for table in tables for check in table.checks]
     passes = sum(check.passed for check in checks)
     results = passes + sum(check.failed for check in checks)

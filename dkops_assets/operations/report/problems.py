@@ -18,7 +18,7 @@ from dkops_assets.operations.report.wording import format_count, format_time
 from dkops_assets.operations.status import Status
 from dkops_assets.runner.checks import up_to_date_name
 from dkops_assets.state.published_files import load_published
-from dkops_assets.validation.outcome import FRESHNESS, SCHEMA
+from dkops_assets.validation.outcome import FRESHNESS, PRIMARY_KEY, SCHEMA
 
 _MOST_LISTED = 4
 
@@ -28,12 +28,14 @@ class TableFacts:
     """What is known of one table now.
 
     Attributes:
+        has_edited_checks: Its checks or its key are not those that its last run made.
         refused: The numbers of the refused deliveries that still wait in Landing.
     """
 
     entity: Entity
     status: Status
     checks: Sequence[CheckReport]
+    has_edited_checks: bool
     refused: Sequence[int]
     time_zone: str
 
@@ -138,12 +140,27 @@ def _find_pending_work(facts: TableFacts) -> Iterator[Problem]:
         yield Problem("unchecked", "warning", facts.subject, text)
 
 
+def list_required_checks(entity: Entity) -> set[str]:
+    """Return the names of the checks that need a result before all can be well with a table.
+
+    These are the declared ones. A flow refuses repeated keys, so the key needs a result only in a
+    table that no flow of this project fills.
+    """
+    names = {check.name for check in entity.table.checks}
+    if entity.external and entity.table.primary_key:
+        names.add(PRIMARY_KEY)
+    return names
+
+
 def _lacks_check_results(facts: TableFacts) -> bool:
-    """Tell whether a declared check has no result, or passed only before the rows changed."""
-    declared = {check.name for check in facts.entity.table.checks}
+    """Tell whether a required check has no result, or passed only before it or the rows changed."""
+    table = facts.entity.table
+    if facts.has_edited_checks and (table.checks or table.primary_key):
+        return True
+    required = list_required_checks(facts.entity)
     changed_at = facts.status.changed_at
     for check in facts.checks:
-        if check.name not in declared or check.passes_now is False:
+        if check.name not in required or check.passes_now is False:
             continue
         if not check.checked_at or (changed_at and check.checked_at < changed_at):
             return True

@@ -87,10 +87,53 @@ def test_a_table_that_cannot_be_read_is_a_problem(shop):
     assert problems(shop) == [("unreadable", "bronze_orders")]
 
 
-def test_a_table_that_has_lost_a_data_file_is_a_problem(shop):
-    load_orders(shop)
-    next(Path(shop.location("bronze_orders")).rglob("*.parquet")).unlink()
+@pytest.mark.parametrize("part", ["place", "quarantine"])
+def test_a_table_or_quarantine_that_has_lost_a_data_file_is_a_problem(shop, part):
+    shop.land("orders/0.json", jsonl({"id": 0}, {"id": "x"}))
+    load_orders(shop, on_invalid="quarantine")
+    place = getattr(shop.project().entity("bronze_orders"), part)
+    lost = next(Path(place.location).rglob("*.parquet"))
+    lost.unlink()
+    assert ("unreadable", "bronze_orders") in problems(shop)
+    assert f"{lost.name} is missing" in shop.cli("status").stdout
+
+
+def test_a_table_without_a_flow_needs_its_files_and_a_result_for_its_key(shop):
+    shop.table("bronze", "orders", "id LONG")
+    location = shop.location("bronze_orders")
+    write_deltalake(location, pa.table({"id": [1, 1]}))
+    assert problems(shop) == []
+    shop.table("bronze", "orders", "id LONG", primary_key=["id"])
+    assert problems(shop) == [("unchecked", "bronze_orders")]
+    next(Path(location).glob("*.parquet")).unlink()
     assert problems(shop) == [("unreadable", "bronze_orders")]
+
+
+def test_an_edited_check_does_not_keep_its_pass(tmp_path, spark):
+    shop = Shop(tmp_path / "shop", lambda: spark)
+
+    def declare(limit):
+        table = {"checks": [{"name": "small", "expr": f"id < {limit}", "on_failure": "warn"}]}
+        shop.bronze("orders", "id LONG", table=table)
+        shop.silver("orders", "bronze_orders", "id LONG", table=table)
+
+    declare(3)
+    shop.land("orders/1.json", jsonl({"id": 1}, {"id": 2}))
+    shop.run()
+    assert problems(shop) == []
+    declare(2)
+    assert problems(shop) == [("unchecked", "bronze_orders"), ("unchecked", "silver_orders")]
+    shop.run()
+    assert problems(shop) == [("check", "bronze_orders"), ("check", "silver_orders")]
+
+
+def test_a_paused_flow_is_named(shop):
+    load_orders(shop)
+    shop.bronze("orders", "id LONG", enabled=False)
+    assert (
+        "Not kept up to date, as their flows are paused: shop.bronze_orders."
+        in report(shop)["notes"]
+    )
 
 
 def test_a_table_is_kept_open_only_until_its_next_commit(shop):
@@ -127,8 +170,8 @@ def test_a_missing_period_and_old_data_are_problems_and_periods_are_counted(shop
 
 
 def test_a_declared_check_counts_by_its_newest_result_however_old(shop):
-    load_orders(shop)
-    shop.bronze("orders", "id LONG", table={"checks": [{"name": "small", "expr": "id < 2"}]})
+    shop.table("bronze", "orders", "id LONG", checks=[{"name": "small", "expr": "id < 2"}])
+    write_deltalake(shop.location("bronze_orders"), pa.table({"id": [1, 2]}))
     assert problems(shop) == [("unchecked", "bronze_orders")]
     now = datetime.now(UTC)
     result = {"name": "small", "severity": "warning", "passed": False, "failing_rows": 1}
@@ -209,6 +252,9 @@ def test_an_export_is_a_problem_until_its_files_are_right(tmp_path, spark):
     assert problems(shop)[0] == ("failed", "consumers/site")
     shop.run()
     assert problems(shop) == []
+    assert (
+        "<b>75%</b><small>3 of 4</small>" in shop.cli("report").stdout
+    )  # The export's runs count.
     (shop.root / "site/ids.json").unlink()
     assert problems(shop) == [("behind", "consumers/site")]
 
