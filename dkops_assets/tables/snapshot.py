@@ -498,6 +498,7 @@ def open_table(engine: Engine, place: Place) -> Snapshot | None:
     kept = engine.kept_tables
     if kept is None:
         return _open_snapshot(engine, place, log)
+    table: Snapshot | None
     known_log, table = kept.get(place, (None, None))
     if known_log != log:
         table = _open_snapshot(engine, place, log)
