@@ -13,6 +13,7 @@ from dkops_assets.graph.model import Entity
 from dkops_assets.runner.gate import pass_gate
 from dkops_assets.state.check_history import CHECKS_LOCK, check_history_place
 from dkops_assets.state.control import CONTROL_LOCK, control_place
+from dkops_assets.state.owners import is_foreign
 from dkops_assets.state.store import stored_ledger
 from dkops_assets.tables.lock import locked
 from dkops_assets.tables.log.commit_guard import shut_out_earlier_writers
@@ -55,7 +56,14 @@ def maintain(engine: Engine, entity: Entity) -> str:
 
 
 def maintain_history(engine: Engine) -> None:
-    """Compact and vacuum the control table and the check history, each under its lock."""
+    """Compact and vacuum the control table and the check history, each under its lock.
+
+    An environment that may change none of the lake's tables leaves their history alone too.
+    """
+    entities = engine.project.graph.listed.values()
+    own_entities = [entity for entity in entities if not entity.external]
+    if own_entities and all(is_foreign(engine, entity) for entity in own_entities):
+        return
     places = {CONTROL_LOCK: control_place(engine), CHECKS_LOCK: check_history_place(engine)}
     for lock_name, place in places.items():
         with engine.errors(), locked(engine.settings, lock_name):

@@ -17,6 +17,8 @@ from dkops_assets.contracts.types.spark_types import BOOLEAN, LONG, STRING, TIME
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Key, Place
+from dkops_assets.state.environments import has_other_environments
+from dkops_assets.state.owners import is_foreign
 from dkops_assets.tables.lock import locked
 from dkops_assets.tables.record_tables import append_records, compact_records
 from dkops_assets.tables.snapshot import Snapshot, open_table
@@ -81,6 +83,8 @@ class CheckBatch:
     def write(self, engine: Engine) -> str | None:
         """Add the waiting results to the history, and compact that table if it is due.
 
+        Results for another environment's tables are left out, as its contracts may differ.
+
         Returns:
             A warning for the user if that failed. No table depends on the history, so no run fails.
         """
@@ -94,6 +98,9 @@ class CheckBatch:
         place = check_history_place(engine)
         failure = "The results of checks could not be added to their history"
         try:
+            rows = _drop_foreign_rows(engine, rows)
+            if not rows:
+                return None
             with locked(engine.settings, CHECKS_LOCK), engine.errors():
                 is_compaction_due = append_records(engine, place, CHECK_COLUMNS, rows)
                 if is_compaction_due:
@@ -111,6 +118,16 @@ def record_checks(
     batch = CheckBatch()
     batch.add(key, results, run_id)
     return batch.write(engine)
+
+
+def _drop_foreign_rows(engine: Engine, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Return the history's rows without those about tables of another environment."""
+    if not has_other_environments(engine.project):
+        return rows
+    entities = engine.project.graph.known
+    keys = {Key(row["domain"], row["entity"]) for row in rows}
+    foreign = {key for key in keys if key in entities and is_foreign(engine, entities[key])}
+    return [row for row in rows if Key(row["domain"], row["entity"]) not in foreign]
 
 
 def _build_row(key: Key, result: CheckResult, run_id: str | None, now: datetime) -> dict[str, Any]:

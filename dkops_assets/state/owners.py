@@ -94,6 +94,15 @@ def require_ownership(engine: Engine, entity: Entity) -> None:
     )
 
 
+def is_foreign(engine: Engine, entity: Entity) -> bool:
+    """Tell whether an entity's table or state belongs to an environment with other paths."""
+    try:
+        require_ownership(engine, entity)
+    except OwnershipError:
+        return True
+    return False
+
+
 def has_own_inputs(engine: Engine, consumer: Consumer) -> bool:
     """Tell whether the engine's environment may change all the tables that a consumer reads.
 
