@@ -47,6 +47,10 @@ class EngineError(DkopsError):
     """Java, Spark, a broker or storage is missing, unreachable or failed."""
 
 
+class QueryError(EngineError):
+    """Spark refused a query, or a value in its rows. Another attempt would fail in the same way."""
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """Return a hint to append to a message about an unknown name. It starts with a space.
 

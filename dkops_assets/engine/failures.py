@@ -43,6 +43,10 @@ _REFUSED_BY_POLICY = re.compile(
 # These are raised before any row is read, so their messages quote no values.
 _ERRORS_BEFORE_ANY_ROW = ("AnalysisException", "ParseException", "TableNotFoundError", "OSError")
 _CONNECTION_ERRORS = ("Py4JNetworkError", "Py4JError", "RetriesExceeded")
+_SQL_STATE = re.compile(r"SQLSTATE: (\w{5})")
+# The codes of an unsupported feature (0A), of bad values (21 to 23), of a bad query (42), and of
+# `raise_error` (P0). Class 42 also has codes for a missing or forbidden path, which are left out.
+_STATE_OF_BAD_QUERY = re.compile(r"0A|2[123]|P0|42(?!501|K0[34]|P01)")
 _MAX_MESSAGE_LENGTH = 600
 _SPARK_IS_GONE = (
     "Spark stopped or cannot be reached. "
@@ -57,6 +61,14 @@ def is_engine_failure(error: BaseException) -> bool:
             return True
     # deltalake reports storage faults, and py4j a dead JVM, as built-in errors.
     return isinstance(error, OSError) and _find_raising_package(error) in ("py4j", "deltalake")
+
+
+def is_query_failure(error: BaseException) -> bool:
+    """Tell whether a query or its rows made Spark fail, and not a machine, a disk or a network."""
+    if type(error).__name__ == "PythonException":  # A user's function has raised it.
+        return True
+    states = _SQL_STATE.findall(_read_full_text(error))  # That of the root cause is the last.
+    return bool(states and _STATE_OF_BAD_QUERY.match(states[-1]))
 
 
 def _find_raising_package(error: BaseException) -> str:

@@ -10,7 +10,7 @@ or if it may hold a masked value or one that is computed from a masked value.
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -74,10 +74,15 @@ class FlowCodeError(ContractError):
 
 
 class Privacy:
-    """Answers, for the tables of one project, what may be quoted."""
+    """Answers, for the tables of one project, what may be quoted.
 
-    def __init__(self, review: Review) -> None:
+    Args:
+        also_private: Tables that count as private, whatever today's contracts say.
+    """
+
+    def __init__(self, review: Review, also_private: Collection[Key] = ()) -> None:
         self.review = review
+        self._also_private = also_private
         self._graph = review.graph
         self._hidden_by_table: dict[Key, HiddenColumns] = {}
 
@@ -87,6 +92,8 @@ class Privacy:
         That is so if its class is sensitive, or if it holds data of people who can be erased, since
         an erasure could not reach a message that was sent.
         """
+        if key in self._also_private:
+            return True
         rank = self.review.policy.rank(self.review.classification.get(key))
         return rank >= self._lowest_private_rank or key in self.review.project.subjects
 

@@ -21,6 +21,7 @@ from dkops_assets.graph.technical_columns import (
 )
 from dkops_assets.tables.staging import own_state_folder
 
+_RECORD_FILE = "masks.json"
 # Later than every text: none is safe yet.
 _END_OF_TIME = datetime.max.replace(tzinfo=UTC)
 
@@ -89,6 +90,18 @@ def values_hidden_since(engine: Engine, entity: Entity | Consumer) -> datetime |
     return max(private_since, masked_since or private_since)
 
 
+def is_protection_lifted(engine: Engine, entity: Entity, state_folder: str) -> bool:
+    """Tell whether an entity's last run hid values that today's contracts no longer hide.
+
+    Args:
+        state_folder: Where that run kept its state. After a rename, it has the old name.
+    """
+    record = _parse_record(engine.storage.read(f"{state_folder}/{_RECORD_FILE}"))
+    if record.private_since and not engine.privacy.touches_private(entity):
+        return True
+    return not set(record.columns) <= set(engine.project.graph.list_masked_columns_touched(entity))
+
+
 def select_with_masks(engine: Engine, entity: Entity, names: Iterable[str]) -> list[str]:
     """Return SQL that selects these columns of an entity's table, with '***' for masked ones."""
     masked = hidden_columns(engine.project.graph, entity)
@@ -146,9 +159,12 @@ def _select_column(name: str, is_masked: bool) -> str:
 
 def _load_record(engine: Engine, entity: Entity | Consumer) -> _MaskRecord:
     """Return the entity's `masks.json`, or an empty record if it has none."""
-    data = engine.storage.read(_record_path(engine, entity))
+    return _parse_record(engine.storage.read(_record_path(engine, entity)))
+
+
+def _parse_record(data: bytes | None) -> _MaskRecord:
     return _MaskRecord(**json.loads(data or b"{}"))
 
 
 def _record_path(engine: Engine, entity: Entity | Consumer) -> str:
-    return f"{own_state_folder(engine, entity.node)}/masks.json"
+    return f"{own_state_folder(engine, entity.node)}/{_RECORD_FILE}"
