@@ -51,6 +51,11 @@ class QueryError(EngineError):
     """Spark refused a query, or a value in its rows. Another attempt would fail in the same way."""
 
 
+def is_outage(error: BaseException) -> bool:
+    """Tell whether an error comes from Spark or the storage, and says nothing of rows or code."""
+    return isinstance(error, EngineError | OSError) and not isinstance(error, QueryError)
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """Return a hint to append to a message about an unknown name. It starts with a space.
 
