@@ -207,6 +207,11 @@ class Entity:
         return self.key
 
     @property
+    def is_view(self) -> bool:
+        """Whether the output has `mode: view`. Nothing is then read or written at its places."""
+        return bool(self.output and self.output.mode == "view")
+
+    @property
     def slice_by(self) -> tuple[str, ...]:
         """The columns whose values name a slice, if the flow has `mode: slices`."""
         return self.output.slice_by if self.output else ()
@@ -386,9 +391,38 @@ class Graph:
                 readers[key].append(reader)
         return dict(readers)
 
+    def find_view(self, key: Key) -> Entity | None:
+        """Return the entity with this key if it is a view, and else None."""
+        entity = self.entities.get(key)
+        return entity if entity and entity.is_view else None
+
+    def list_views_behind(self, sources: Iterable[Input]) -> list[Entity]:
+        """Return the views that are evaluated to read some inputs, views of views included."""
+        views: dict[Key, Entity] = {}
+        unvisited = list(sources)
+        while unvisited:
+            view = self.find_view(unvisited.pop().key)
+            if view and view.key not in views:
+                views[view.key] = view
+                unvisited += view.inputs
+        return list(views.values())
+
+    def list_stored_inputs(self, sources: Iterable[Input]) -> list[Input]:
+        """Return some inputs, with the tables that each view reads in the place of that view."""
+        inputs = list(sources)
+        for view in self.list_views_behind(inputs):
+            inputs += view.inputs
+        return [source for source in inputs if not self.find_view(source.key)]
+
     def list_tables_touched(self, reader: Entity | Consumer) -> list[Entity]:
-        """Return the tables that a run of an entity or consumer handles: its own and its inputs."""
-        inputs = [self.known[key] for key in reader.upstream if key in self.known]
+        """Return the tables that a run of an entity or consumer handles: its own and its inputs.
+
+        The inputs of a view that it reads count too, since the run evaluates the view.
+        """
+        keys = list(reader.upstream)
+        for view in self.list_views_behind(reader.dependencies):
+            keys += view.upstream
+        inputs = [self.known[key] for key in keys if key in self.known]
         if isinstance(reader, Entity):
             return [reader, *inputs]
         return inputs
@@ -409,8 +443,10 @@ class Graph:
 
         It may for the tables of its own flows, even disabled ones, and for its table contracts
         without a flow, which hand-written code fills. It may not in an external domain, nor for a
-        flow's output that another tool produces.
+        flow's output that another tool produces. A view has no stored table.
         """
+        if entity.is_view:
+            return False
         if not entity.external:
             return True
         has_no_flow = entity.file == entity.table_file and not entity.output

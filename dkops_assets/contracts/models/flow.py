@@ -83,14 +83,15 @@ class ModeTraits:
     matches_stored_rows: bool = False
 
 
-# Each mode also has a class in `gold/modes/`, which plans its writes.
-ModeName = Literal["overwrite", "upsert", "slices"]
+# Each mode that writes also has a class in `gold/modes/`, which plans those writes.
+ModeName = Literal["overwrite", "upsert", "slices", "view"]
 MODE_TRAITS: dict[ModeName, ModeTraits] = {
     "overwrite": ModeTraits(),
     "upsert": ModeTraits(
         needs=("merge_keys",), takes=("delete_missing",), matches_stored_rows=True
     ),
     "slices": ModeTraits(needs=("slice_by",)),
+    "view": ModeTraits(),
 }
 
 # The output's keys that only some modes accept, each with the pronoun by which messages call it.
@@ -119,7 +120,8 @@ class FlowOutput(TableKeys):
     python: Name | None = None
     """The function that returns the table's rows, written as `file.py:function`."""
     mode: Annotated[ModeName, Lower] = "overwrite"
-    """Whether a run replaces the table, merges rows by key, or replaces the changed slices."""
+    """Whether a run replaces the table, merges rows by key, or replaces the changed slices.
+    A `view` is not stored: whatever reads it evaluates its query."""
     merge_keys: Names = ()
     """With `mode: upsert`, the columns that identify a row."""
     slice_by: Names = ()
