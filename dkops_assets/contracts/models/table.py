@@ -130,6 +130,16 @@ class Permission(Model):
     """With `GRANT` the principal must have the privilege, and with `REVOKE` it must not."""
 
 
+def _validate_former_names(names: tuple[str, ...]) -> tuple[str, ...]:
+    """Return a table's earlier names, and refuse one that cannot be the name of an entity."""
+    for name in names:
+        if "/" in name or "\\" in name or not all(name.split(".")):
+            raise ValueError(
+                f'"{name}" is no entity. Write it like bronze_orders or sales.bronze_orders.'
+            )
+    return names
+
+
 class Clustering(Model):
     """A table's liquid clustering."""
 
@@ -150,6 +160,10 @@ class TableKeys(Model):
     """With `EXTERNAL`, the table is stored at its `location`."""
     location: str = ""
     """The folder or URL at which an `EXTERNAL` table is stored."""
+    renamed_from: Annotated[Names, AfterValidator(_validate_former_names)] = ()
+    """The entity that the table was before, as `entity` or `domain.entity`, or a list of its
+    earlier names. The next run moves that entity's data and state here.
+    """
     comment: str = ""
     """A description, which is stored as the table's comment."""
     owner: str = ""

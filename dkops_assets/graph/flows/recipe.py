@@ -18,7 +18,7 @@ from dkops_assets.graph.project import Project
 
 Recipe = dict[str, str]  # a fingerprint for each part, by the contract key that it comes from
 
-_NAME_KEYS = {"name", "entity", "tier", "catalog", "schema_name"}
+_NAME_KEYS = {"name", "entity", "tier", "catalog", "schema_name", "renamed_from"}
 _STORAGE_KEYS = {"type", "location", "path", "format"}
 _FILE_KEYS = {"contract", "source_contract", "destination_contract", "sql", "python"}
 _OPERATING_KEYS = {"schedule", "enabled", "expect", "properties", "change_data_feed", "clustering"}
