@@ -149,7 +149,9 @@ def rebuild_upstream_in_scratch(staging: Staging, readers: Sequence[Entity | Con
 
     replaced: set[Key] = set()
     for key, entity in graph.entities.items():  # these come upstream first
-        if key not in upstream or entity.external or entity.kind.ingest:
+        if entity.is_view and replaced.intersection(entity.upstream):
+            replaced.add(key)  # Its readers evaluate it on the copies.
+        if key not in upstream or entity.external or entity.kind.ingest or entity.is_view:
             continue
         if replaced.intersection(entity.upstream) or _is_outdated(engine, entity):
             replaced.add(key)

@@ -29,6 +29,8 @@ def build_odcs_document(project: Project, entity: Entity, classification: str | 
     """
     table = _read_unfilled_contract(project, entity)
     schema_object = _describe_table(table, classification)
+    if entity.is_view:
+        schema_object["physicalType"] = "view"
     document: Element = {
         "apiVersion": "v3.1.0",
         "kind": "DataContract",

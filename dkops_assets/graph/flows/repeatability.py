@@ -35,13 +35,14 @@ def list_flows_rerun_by_erasure(project: Project, entity: Entity) -> list[Entity
     """Return the entity, followed by the upstream entities whose flows an erasure may run again.
 
     Those are this project's flows that read, at any distance, a table with a subject's data.
+    Every view counts too, since it is evaluated whenever its reader runs.
     """
     graph = project.graph
     entities = [entity]
     for key in sorted(graph.ancestry([entity.key]) - {entity.key}):
         ancestor = graph.entities[key]
         holds_subjects = not graph.ancestry([key]).isdisjoint(project.subjects)
-        if holds_subjects and ancestor.inputs and not ancestor.external:
+        if ancestor.is_view or (holds_subjects and ancestor.inputs and not ancestor.external):
             entities.append(ancestor)
     return entities
 

@@ -91,7 +91,7 @@ def _list_folders(engine: Engine, entity: Entity) -> Iterator[str | None]:
         yield None  # A flow with no input fetches its own rows.
     if ingest:
         yield find_source_root(ingest.path) if ingest.path else None
-    for source in entity.dependencies:
+    for source in engine.project.graph.list_stored_inputs(entity.dependencies):
         producer = engine.project.graph.entities.get(source.key)
         if source.place:
             yield source.place.location

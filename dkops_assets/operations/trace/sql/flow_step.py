@@ -12,7 +12,7 @@ from sqlglot.errors import SqlglotError
 
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import SchemaError
-from dkops_assets.gold.frames import find_flow_query, replace_tables_with_views
+from dkops_assets.graph.flows.query_text import find_flow_query, replace_tables_with_views
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.operations.trace.sql.from_clause import Scope
 from dkops_assets.operations.trace.sql.queries import run_query
