@@ -74,7 +74,7 @@ def _find_reader_mistakes(graph: Graph, entity: Entity) -> Iterator[str]:
     for key in entity.source_tables:
         if graph.find_view(key):
             field = "source.path" if entity.kind.ingest else "location"
-            yield f"{field}: leads to {key}, a view, which has no files. Correct it, or {_STORE_IT}."
+            yield f"{field}: leads to {key}, a view, which has no files. Correct the path."
     for source in entity.inputs:
         if not graph.find_view(source.key):
             continue
