@@ -15,9 +15,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from dkops_assets.background import in_background
-from dkops_assets.engine.failures import explain_failure, is_engine_failure, silence_libraries
+from dkops_assets.engine.failures import (
+    explain_failure,
+    is_engine_failure,
+    is_query_failure,
+    silence_libraries,
+)
 from dkops_assets.engine.forecast import Forecast
-from dkops_assets.errors import ContractError, DkopsError, EngineError
+from dkops_assets.errors import ContractError, DkopsError, EngineError, QueryError
 from dkops_assets.governance.evaluation import start_review
 from dkops_assets.governance.privacy import FlowCodeError, Privacy
 from dkops_assets.graph.model import Consumer, Entity, Place
@@ -181,7 +186,8 @@ class Engine:
                 from dkops_assets.engine.warm.record import retire_engine
 
                 retire_engine(self.settings)
-            raise EngineError(self.settings.redact(message)) from error
+            error_class = QueryError if is_query_failure(error) else EngineError
+            raise error_class(self.settings.redact(message)) from error
 
 
 def find_active_session() -> "SparkSession | None":

@@ -16,7 +16,7 @@ from datetime import UTC, datetime
 
 from dkops_assets.contracts.finding import Finding
 from dkops_assets.engine.session import Engine
-from dkops_assets.errors import ContractError, DkopsError, EngineError, OwnershipError
+from dkops_assets.errors import ContractError, DkopsError, EngineError, OwnershipError, is_outage
 from dkops_assets.governance.evaluation import current_report
 from dkops_assets.graph.model import Consumer, Entity
 from dkops_assets.state.check_history import record_checks
@@ -105,6 +105,7 @@ def fail_run(run: Run, error: Exception, needs_record: bool = True) -> Outcome:
         message = f"{name}: {error}"
     run.outcome.status = "failed"
     run.outcome.error = message
+    run.outcome.is_outage = is_outage(error)
     if run.engine.privacy.touches_hidden(run.subject):
         # A traceback would print Spark's own text, which may quote a hidden value.
         error.__cause__ = None
@@ -200,6 +201,7 @@ def _finish_run(run: Run, needs_record: bool) -> Outcome:
         message = f"The control table could not be written: {error}"
         if needs_record:
             outcome.status = "failed"
+            outcome.is_outage = outcome.is_outage or not outcome.error
             outcome.error = outcome.error or message
         else:
             outcome.warn(message)

@@ -112,6 +112,7 @@ class Outcome:
         version: The table's Delta version afterwards.
         row_count: The table's number of rows afterwards.
         rows_erased: The records of erased subjects, which were left out.
+        is_outage: The run failed because Spark or the storage did, and not for its rows or code.
     """
 
     status: Literal["written", "unchanged", "failed"] = "unchanged"
@@ -126,6 +127,7 @@ class Outcome:
     version: int | None = None
     row_count: int | None = None
     rows_erased: int = 0
+    is_outage: bool = False
 
     def warn(self, message: str) -> None:
         """Add a warning, unless the run has given the same one before."""
