@@ -26,6 +26,7 @@ from dkops_assets.graph.building.entities import EntityMaker
 from dkops_assets.graph.building.locations import Locations
 from dkops_assets.graph.building.table_files import TableFile, TableFiles, resolve_beside
 from dkops_assets.graph.checks.consistency import check_entities, check_tags, sort_inputs_first
+from dkops_assets.graph.checks.views import check_views
 from dkops_assets.graph.exports import check_exports
 from dkops_assets.graph.model import (
     Consumer,
@@ -367,7 +368,9 @@ class _GraphBuilder:
         entities, cyclic = sort_inputs_first(self.loader, entities)
         self.loader.domain = None
         unlisted = find_unread(entities, self.disabled_keys, readers)
-        return Graph(self.domains, entities, flows, consumers, cyclic, dormant, unlisted)
+        graph = Graph(self.domains, entities, flows, consumers, cyclic, dormant, unlisted)
+        check_views(self.loader, graph)
+        return graph
 
     def _link_parents(self, entity: Entity) -> Entity:
         """Return the entity with an edge to each table that its checks' `references` name."""

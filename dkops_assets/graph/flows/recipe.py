@@ -57,7 +57,20 @@ def build_recipe(project: Project, entity: Entity) -> Recipe:
             (str(source.key), entity.find_slice_sql(source) or []) for source in entity.inputs
         )
     parts |= entity.kind.recipe_parts(entity, project.settings.root)
+    parts |= _describe_views(project, entity)
     return {key: fingerprint(value) for key, value in parts.items()}
+
+
+def _describe_views(project: Project, entity: Entity) -> dict[str, Any]:
+    """Return a part for each view that decides a table's rows: the view's recipe and inputs."""
+    parts = {}
+    for source in entity.dependencies:
+        view = project.graph.find_view(source.key)
+        only_warns = source.check and source.check.on_failure == "warn"
+        if view and not only_warns and view.key not in project.graph.cyclic:
+            inputs = sorted(str(edge.key) for edge in view.inputs)
+            parts[f"view {view.key}"] = [build_recipe(project, view), inputs]
+    return parts
 
 
 def _describe_columns(table: TableKeys) -> list[dict[str, Any]]:
