@@ -48,12 +48,15 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def wait_until(condition, what, seconds=300):
-    """Return the first true result of `condition`, or fail with `what` after `seconds`."""
+def wait_until(condition, what, seconds=300, pause=0.1):
+    """Return the first true result of `condition`, or fail with `what` after `seconds`.
+
+    `pause` is the number of seconds between two tries.
+    """
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.1)
+        time.sleep(pause)
     return result
 
 
