@@ -182,6 +182,14 @@ def find_possible_predecessors(engine: Engine, entity: Entity) -> dict[Key, Stat
     return predecessors
 
 
+def describe_predecessors(engine: Engine, entity: Entity) -> list[str]:
+    """Return a warning for each table that a new, empty one may have been meant to continue."""
+    return [
+        f"This table starts empty. {key} still has its data at {stored_place(engine, state)}."
+        for key, state in find_possible_predecessors(engine, entity).items()
+    ]
+
+
 def perform_move(engine: Engine, entity: Entity, move: Move) -> None:
     """Move a table, its quarantine and its state to where the entity's contract now puts them.
 
