@@ -1,14 +1,15 @@
 """Says where a reader finds an entity's table and state.
 
 Usually that is where the entity's contract puts them. A scratch build, as for `dkops diff X@new`,
-redirects an entity to a copy. Whatever reads an input therefore asks `Project.reference_to` or
-`Project.reference_to_input`, and works out no path by itself.
+redirects an entity to a copy, and an environment with `defer_to` reads most tables in another one.
+Whatever reads a table therefore asks `Project.reference_to`, `Project.reference_to_input` or
+`Project.locate`, and works out no path by itself.
 """
 
 from dataclasses import dataclass
 
 from dkops_assets.contracts.settings import Settings
-from dkops_assets.graph.model import Key, Place
+from dkops_assets.graph.model import Entity, Key, Place
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class TableReference:
         quarantine: Where its rejected records are. None for a table that no contract describes.
         state_folder: Where its state and ledger are. None if only the rows may be relied on.
         is_read_only: This project must write nothing for the table, not even a lock.
+        deferred_to: The other environment whose table this is, if the entity is deferred.
+        view: The view that is evaluated to read the rows. `place` is then never opened.
     """
 
     key: Key
@@ -30,6 +33,8 @@ class TableReference:
     quarantine: Place | None = None
     state_folder: str | None = None
     is_read_only: bool = True
+    deferred_to: str | None = None
+    view: Entity | None = None
 
 
 def state_folder_of(settings: Settings, key: Key) -> str:

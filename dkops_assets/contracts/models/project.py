@@ -4,7 +4,7 @@
 """
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
@@ -138,6 +138,10 @@ class Sensors(Model):
 class Environment(Model):
     """A named set of paths and Spark settings, such as `local` or `prod`."""
 
+    defer_to: Name | None = None
+    """The name of another environment, such as `prod`. This one then builds only the tables that
+    differ from that one's, and reads the others there.
+    """
     runtime: Annotated[Literal["spark", "databricks"], Lower] = "spark"
     """Whether the tables are written by open-source Spark or on Databricks."""
     use_catalog: bool = False
@@ -186,3 +190,24 @@ class ProjectFile(Model):
     """The environment to use when neither `--env` nor `DKOPS_ENV` names one."""
     environments: dict[str, Environment] = Field(default_factory=dict)
     """The project's environments, by name."""
+
+    @model_validator(mode="after")
+    def _check_deferrals(self) -> Self:
+        """Refuse a `defer_to` unless it names another environment that builds all its tables."""
+        for name, environment in self.environments.items():
+            target = environment.defer_to
+            if not target:
+                continue
+            field = f"environments.{name}.defer_to"
+            others = [other for other in self.environments if other != name]
+            if target == name:
+                raise ValueError(f"{field}: it cannot defer to itself. Name another environment.")
+            if target not in others:
+                hint = did_you_mean(target, others)
+                raise ValueError(f'{field}: there is no environment "{target}".{hint}')
+            if self.environments[target].defer_to:
+                raise ValueError(
+                    f'{field}: "{target}" defers too, and so lacks tables. '
+                    'Name an environment that has no "defer_to".'
+                )
+        return self
