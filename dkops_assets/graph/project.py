@@ -23,6 +23,7 @@ from dkops_assets.graph.model import Consumer, Entity, Graph, Input, Key
 from dkops_assets.graph.table_references import TableReference, state_folder_of
 
 if TYPE_CHECKING:
+    from dkops_assets.deferral.decision import Deferral
     from dkops_assets.graph.subjects import SubjectColumns
 
 
@@ -39,6 +40,8 @@ class Project:
         mistakes: The findings in the files themselves. Governance adds its own to these.
         files: Every file that was read.
         redirects: The entities that are read elsewhere than their contracts say.
+        deferral: Decides which tables are read in the environment that `defer_to` names. That
+            depends on the lake, so only an engine's project has it.
     """
 
     settings: Settings
@@ -48,6 +51,7 @@ class Project:
     mistakes: tuple[Finding, ...]
     files: frozenset[Path]
     redirects: Mapping[Key, TableReference] = field(default_factory=dict)
+    deferral: "Deferral | None" = None
 
     def __repr__(self) -> str:
         return f"Project({str(self.settings.root)!r}, env={self.settings.env!r})"
@@ -60,6 +64,9 @@ class Project:
         """Return where an entity's table and state are read."""
         if entity.key in self.redirects:
             return self.redirects[entity.key]
+        deferred = self.deferral.find_reference(entity.key) if self.deferral else None
+        if deferred:
+            return deferred
         domain = self.graph.domains.get(entity.key.domain)
         return TableReference(
             entity.key,
@@ -68,7 +75,20 @@ class Project:
             entity.quarantine,
             state_folder_of(self.settings, entity.key),
             is_read_only=bool(domain and domain.external),
+            view=self.graph.find_view(entity.key),
         )
+
+    def is_deferred(self, entity: Entity) -> bool:
+        """Tell whether an entity's table is read in the environment that `defer_to` names."""
+        return bool(self.deferral and self.reference_to(entity).deferred_to)
+
+    def locate(self, entity: Entity) -> Entity:
+        """Return an entity with the places at which its table and quarantine are read."""
+        if not self.is_deferred(entity):
+            return entity
+        reference = self.reference_to(entity)
+        assert reference.quarantine
+        return replace(entity, place=reference.place, quarantine=reference.quarantine)
 
     def reference_to_input(self, source: Input) -> TableReference:
         """Return where a flow's or a consumer's input is read.
@@ -86,7 +106,9 @@ class Project:
                 '"path".'
             )
         declared_format = source.declared.format if source.declared else None
-        return TableReference(source.key, source.place, declared_format or "delta")
+        deferred_place = self.deferral.locate_path(source) if self.deferral else None
+        place = deferred_place or source.place
+        return TableReference(source.key, place, declared_format or "delta")
 
     def redirect(self, reference: TableReference) -> "Project":
         """Return a copy of the project whose flows read one entity where the reference says.
