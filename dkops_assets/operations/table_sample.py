@@ -30,6 +30,8 @@ class TableSample:
 
 def sample_table(engine: Engine, entity: Entity) -> TableSample:
     """Return a few rows of an entity's table that are safe to show, and its quarantine's size."""
+    if entity.is_view:  # Evaluating it would start Spark in a run that has nothing to do.
+        return TableSample([], 0)
     with engine.errors(masked=True):
         quarantine = open_table(engine, entity.quarantine)
         rows = _read_first_rows(engine, entity)

@@ -58,6 +58,8 @@ _NOT_WRITTEN = "The table has not been written yet."
 
 def check_names(entity: Entity) -> list[str]:
     """Return the names of all the entity's checks, built in or declared."""
+    if entity.is_view:  # Its columns are checked by each reader that evaluates it.
+        return [GOVERNANCE]
     table = entity.table
     names = [SCHEMA, GOVERNANCE]
     names += [check.name for check in table.checks]
@@ -127,6 +129,8 @@ def check_stored(
         findings: The governance findings that apply to the entity.
     """
     results = [check_governance(engine, entity, findings)]
+    if entity.is_view:
+        return results
     try:
         with engine.errors_of(entity):
             table = None

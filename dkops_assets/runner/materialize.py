@@ -27,6 +27,7 @@ from dkops_assets.runner.erased_rows import keep_erased_out
 from dkops_assets.runner.flow_run import FlowRun
 from dkops_assets.runner.gate import execute_run, findings_of, warn_of_failed_checks
 from dkops_assets.runner.planners import planner_of
+from dkops_assets.runner.view_run import run_view
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.validation.outcome import CheckResult, Outcome
@@ -44,6 +45,8 @@ def materialize(engine: Engine, entity: Entity, options: RunOptions) -> Outcome:
     Returns:
         The run's counts, warnings and checks. A failure that a user can mend is in it, not raised.
     """
+    if entity.is_view:
+        return run_view(engine, entity, options)
     run = FlowRun(engine, entity, options)
     run.standing_checks.append(check_governance(engine, entity, findings_of(engine, entity)))
 

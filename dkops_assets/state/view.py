@@ -20,7 +20,7 @@ from dkops_assets.state.cursors import Cursor, GoldCursor, SilverCursor
 from dkops_assets.state.ledger.archive import Archive
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.run_options import RunOptions
-from dkops_assets.tables.inputs import PinnedInput, pin_input, pin_table
+from dkops_assets.tables.inputs import PinnedInput, Pins, pin_input
 from dkops_assets.tables.schema.layout import Layout, build_layout
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.tables.staging import Staging
@@ -137,12 +137,18 @@ class TableView(Generic[C]):
         Raises:
             StateError: An input has no table, and waiting for it would be wrong.
         """
+        project = self.engine.project
+        pins = Pins(self.engine)
         inputs: dict[Key, PinnedInput] = {}
         for source in sources:
-            reference = self.engine.project.reference_to_input(source)
-            pinned = inputs.get(source.key) or pin_table(self.engine, reference)
-            if not pinned:
-                return self.wait_for_input(str(source.key), reference.place)
+            if source.key in inputs:
+                continue
+            for stored in project.graph.list_stored_inputs([source]):  # A view waits for its own.
+                reference = project.reference_to_input(stored)
+                if not pins.pin(reference):
+                    return self.wait_for_input(str(stored.key), reference.place)
+            pinned = pins.pin(project.reference_to_input(source))
+            assert pinned
             inputs[source.key] = pinned
         return inputs
 
@@ -162,7 +168,7 @@ class TableView(Generic[C]):
                 f"{self.entity.name}: its input {name} is gone from {place}. "
                 "Rebuild or restore it first."
             )
-        for source in self.entity.dependencies:
+        for source in self.engine.project.graph.list_stored_inputs(self.entity.dependencies):
             other = pin_input(self.engine, source)
             # An input that is no Delta table has no count, and is taken to have rows.
             if other and (not other.table or other.table.row_count):

@@ -1,22 +1,25 @@
 """Pins the inputs of a flow: opens each at its present version, which the whole run then reads.
 
-An input is a Delta table, or a folder of files that something else writes. Planners compare an
-input's token with the one of their last run, to tell whether there is anything to do.
+An input is a Delta table, a view, or a folder of files that something else writes. Planners compare
+an input's token with the one of their last run, to tell whether there is anything to do.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.engine.session import Engine
-from dkops_assets.errors import StateError
+from dkops_assets.errors import ContractError, StateError
+from dkops_assets.graph.flows.recipe import build_recipe
 from dkops_assets.graph.model import Entity, Input, Key, Place
 from dkops_assets.graph.table_references import TableReference
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.staging import escape_spark_glob
+from dkops_assets.tables.views import evaluate_view
+from dkops_assets.validation.erased_rows import load_erased_rows
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -31,11 +34,11 @@ class PinnedInput:
 
     Attributes:
         token: A fingerprint that changes when the input's rows or columns do.
-        version: The table's version, or None for a folder of files.
+        version: The table's version, or None for a view or a folder of files.
         frame: A function that returns the rows, so that pinning alone need not start Spark.
         written_at: When the table's rows last changed. It tells apart two commits that have one
             number, from before and after a backup was restored.
-        table: The table, or None for a folder of files.
+        table: The table, or None for a view or a folder of files.
     """
 
     token: str
@@ -51,10 +54,70 @@ def pin_input(engine: Engine, source: Input) -> PinnedInput | None:
 
 
 def pin_table(engine: Engine, reference: TableReference) -> PinnedInput | None:
-    """Return a table or a folder of files as it is now, or None if there is nothing there yet."""
-    if reference.format == "delta":
-        return _pin_delta_table(engine, reference.place)
-    return _pin_files(engine, reference.place, reference.format)
+    """Return a table, a view or a folder of files as it is now, or None if it has no data yet."""
+    return Pins(engine).pin(reference)
+
+
+class Pins:
+    """Pins each table only once, so that a reader of a table and of a view on it sees one version.
+
+    Example:
+        inputs = Pins(engine).pin_inputs(entity.dependencies)
+    """
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._pinned: dict[tuple[Key, Place], PinnedInput | None] = {}
+
+    def pin_inputs(self, sources: Iterable[Input]) -> dict[Key, PinnedInput | None]:
+        """Return a reader's inputs by key, with None for each that has no table yet."""
+        project = self._engine.project
+        inputs: dict[Key, PinnedInput | None] = {}
+        for source in sources:
+            if not inputs.get(source.key):
+                inputs[source.key] = self.pin(project.reference_to_input(source))
+        return inputs
+
+    def pin(self, reference: TableReference) -> PinnedInput | None:
+        """Return a table as it was when it was first asked for, or None if it had no data."""
+        name = (reference.key, reference.place)
+        if name not in self._pinned:
+            self._pinned[name] = self._open(reference)
+        return self._pinned[name]
+
+    def _open(self, reference: TableReference) -> PinnedInput | None:
+        if reference.view:
+            return self._open_view(reference.view)
+        if reference.format == "delta":
+            return _pin_delta_table(self._engine, reference.place)
+        return _pin_files(self._engine, reference.place, reference.format)
+
+    def _open_view(self, view: Entity) -> PinnedInput | None:
+        """Pin a view, or return None if one of its inputs has no table yet."""
+        if view.key in self._engine.project.graph.cyclic:
+            raise ContractError(self._engine.project.format_errors(view))
+        inputs = self.pin_inputs(view.inputs)
+        present = {key: pinned for key, pinned in inputs.items() if pinned}
+        if len(present) < len(inputs):
+            return None
+        return pin_view(self._engine, view, present)
+
+
+def pin_view(engine: Engine, view: Entity, inputs: Mapping[Key, PinnedInput]) -> PinnedInput:
+    """Pin a view over its pinned inputs. Its token changes with their data, and with its recipe."""
+    causes: list[object] = [build_recipe(engine.project, view)]
+    causes += sorted((str(key), pinned.token, pinned.written_at) for key, pinned in inputs.items())
+    erased = load_erased_rows(engine, view)
+    if erased:  # An input that is written elsewhere keeps its token when someone is erased.
+        marks = [(column.subject, column.column, column.path) for column in erased.columns]
+        causes += [erased.erased.identity, erased.erased.size, marks]
+
+    def read_view() -> DataFrame:
+        frames = {key: pinned.frame() for key, pinned in inputs.items()}
+        return evaluate_view(engine, view, frames, erased)
+
+    written_at = max((pinned.written_at for pinned in inputs.values()), default=0)
+    return PinnedInput(fingerprint(causes), None, read_view, written_at)
 
 
 def open_quarantine(engine: Engine, entity: Entity) -> Snapshot | None:

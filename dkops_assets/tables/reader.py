@@ -15,6 +15,7 @@ from dkops_assets.errors import ContractError, SchemaError, StateError, did_you_
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.project import Project
 from dkops_assets.graph.technical_columns import column_names, partition_columns
+from dkops_assets.tables.inputs import PinnedInput, pin_table
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.validation.casts import can_be_empty
 
@@ -28,6 +29,7 @@ class TableReader:
         orders = TableReader(spark, project, "silver_orders").read(filter="quantity > 1")
 
     Every method raises StateError if the table does not exist yet, or lacks the version asked for.
+    A view has no versions, stream or change data feed, and raises ContractError for those.
 
     Args:
         spark: The session to use. With None, one is started when it is needed.
@@ -56,10 +58,7 @@ class TableReader:
             SchemaError: The table lacks one of the columns.
         """
         with self._engine.errors(masked=bool(self._entity.table.masked)):
-            table = self._open_table()
-            if version is not None:
-                require_version(table, self._entity.name, version)
-            frame = table.delta_frame(version)
+            frame = self._read_version(version)
             for name in columns or ():
                 if name.lower() not in map(str.lower, frame.columns):
                     hint = did_you_mean(name, frame.columns)
@@ -123,12 +122,36 @@ class TableReader:
             )
             return table.load(reader)
 
+    def _read_version(self, version: int | None) -> DataFrame:
+        if self._entity.is_view and version is None:
+            return pin_existing_view(self._engine, self._entity).frame()
+        table = self._open_table()
+        if version is not None:
+            require_version(table, self._entity.name, version)
+        return table.delta_frame(version)
+
     def _open_table(self) -> Snapshot:
         return open_existing_table(self._engine, self._entity)
 
 
+def pin_existing_view(engine: Engine, view: Entity) -> PinnedInput:
+    """Pin a view as it is now. Raise StateError if one of the tables that it reads is missing."""
+    pinned = pin_table(engine, engine.project.reference_to(view))
+    if not pinned:
+        raise StateError(
+            f"{view.name} is a view, and one of its inputs has no table yet. "
+            f"`dkops run --select +{view.name}` writes those of this project."
+        )
+    return pinned
+
+
 def open_existing_table(engine: Engine, entity: Entity) -> Snapshot:
     """Open an entity's table. Raise StateError, saying what would write it, if there is none."""
+    if entity.is_view:
+        raise ContractError(
+            f"{entity.name} is a view, so it has no stored table, versions or changes. "
+            'Read it as it is now, or store it with "mode: overwrite".'
+        )
     table = open_table(engine, entity.place)
     if table:
         return table
