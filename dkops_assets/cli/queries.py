@@ -43,6 +43,7 @@ _WAITING_FILES_SHOWN = 5
 )
 def show_command(invocation: Invocation, name: str, quarantine: bool, limit: int) -> None:
     """Show a table's rows. Masked columns are hidden."""
+    from dkops_assets.operations.view_rows import read_view_rows
     from dkops_assets.state.masks import select_quarantine_with_masks, select_with_masks
     from dkops_assets.tables.reader import open_existing_table
     from dkops_assets.tables.snapshot import open_table
@@ -56,7 +57,10 @@ def show_command(invocation: Invocation, name: str, quarantine: bool, limit: int
             raise ContractError("\n".join(map(str, errors)))
 
     with closing(Engine(project, verbose=invocation.verbose)) as engine, engine.errors():
-        if quarantine:
+        if entity.is_view and not quarantine:
+            _print_rows(invocation, *read_view_rows(engine, entity, limit), _WIDEST_CELL)
+            return
+        if quarantine and not entity.is_view:
             table = open_table(engine, entity.quarantine)
         else:
             table = open_existing_table(engine, entity)
@@ -72,9 +76,18 @@ def show_command(invocation: Invocation, name: str, quarantine: bool, limit: int
             expressions = select_with_masks(engine, entity, columns)
         rows = table.first_rows(expressions, limit)
         row_count = table.row_count
+    _print_rows(invocation, columns, rows, row_count, None if quarantine else _WIDEST_CELL)
 
+
+def _print_rows(
+    invocation: Invocation,
+    columns: list[str],
+    rows: list[dict[str, Any]],
+    row_count: int,
+    widest: int | None,
+) -> None:
+    """Print the first rows of a table of `row_count` rows, cutting values to `widest` if given."""
     invocation.print_json([_redact_row(invocation, row) for row in rows])
-    widest = None if quarantine else _WIDEST_CELL
     cells = []
     for row in rows:
         cells.append([_shorten_value(invocation, row[column], widest) for column in columns])
@@ -243,6 +256,8 @@ def _describe_condition(status: Status) -> str:
 
     if problems:
         return ", ".join(problems)
+    if status.view:
+        return "view"
     return "no table" if status.rows is None else "ok"
 
 

@@ -31,6 +31,8 @@ def maintain(engine: Engine, entity: Entity) -> str:
     Returns:
         A line for the user that says what was done.
     """
+    if entity.is_view:
+        return f"{entity.name}: a view has no files."
     with (
         engine.errors_of(entity),
         pass_gate(engine, entity, only_removes=True),
@@ -61,7 +63,7 @@ def maintain_history(engine: Engine) -> None:
     An environment that may change none of the lake's tables leaves their history alone too.
     """
     entities = engine.project.graph.listed.values()
-    own_entities = [entity for entity in entities if not entity.external]
+    own_entities = [entity for entity in entities if not (entity.external or entity.is_view)]
     if own_entities and all(is_foreign(engine, entity) for entity in own_entities):
         return
     places = {CONTROL_LOCK: control_place(engine), CHECKS_LOCK: check_history_place(engine)}

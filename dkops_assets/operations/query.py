@@ -22,7 +22,7 @@ from dkops_assets.state.masks import (
     select_quarantine_with_masks,
     select_with_masks,
 )
-from dkops_assets.tables.inputs import open_quarantine, pin_table
+from dkops_assets.tables.inputs import Pins, open_quarantine
 from dkops_assets.tables.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -57,8 +57,11 @@ def run_read_only_query(
             f"Warning: the query sees {', '.join(used_masked_names)} as '***', "
             "also where it counts, joins or filters."
         )
-    with engine.errors():
-        frames = {table: _read_with_masks(engine, table) for table in set(tables.values())}
+    # A view's own query sees its inputs unmasked, so a failure in it may quote a hidden value.
+    views = [engine.project.graph.find_view(table.key) for table in tables.values() if table.key]
+    with engine.errors(masked=any(engine.privacy.touches_hidden(view) for view in views if view)):
+        pins = Pins(engine)
+        frames = {table: _read_with_masks(engine, table, pins) for table in set(tables.values())}
         with evaluate_query(engine.spark, query, tables, frames) as frame:
             yield frame.toDF(*_number_repeated_names(frame.columns))
 
@@ -73,7 +76,7 @@ def _list_masked_columns(engine: Engine, table: QueriedTable) -> set[str]:
     return hidden_columns(engine.project.graph, entity)
 
 
-def _read_with_masks(engine: Engine, table: QueriedTable) -> DataFrame:
+def _read_with_masks(engine: Engine, table: QueriedTable, pins: Pins) -> DataFrame:
     """Return the rows of a table that a query names, with nothing in them that must be hidden."""
     if table.kind == "checks":
         return _read_or_empty(engine, open_check_history(engine), CHECK_COLUMNS)
@@ -84,9 +87,10 @@ def _read_with_masks(engine: Engine, table: QueriedTable) -> DataFrame:
     if table.kind == "quarantine":
         frame = _read_or_empty(engine, open_quarantine(engine, entity), QUARANTINE_COLUMNS)
         return frame.selectExpr(*select_quarantine_with_masks(engine, entity, frame.columns))
-    pinned = pin_table(engine, engine.project.reference_to(entity))
+    pinned = pins.pin(engine.project.reference_to(entity))
     if not pinned:
-        raise StateError(f"{entity.name} has no table yet. Write it with `dkops run`.")
+        missing = f"An input of the view {entity.name}" if entity.is_view else entity.name
+        raise StateError(f"{missing} has no table yet. Write it with `dkops run`.")
     frame = pinned.frame()
     return frame.selectExpr(*select_with_masks(engine, entity, frame.columns))
 

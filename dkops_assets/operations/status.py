@@ -47,6 +47,7 @@ class Status:
         waiting_files: The number of files that a Bronze table has yet to load.
         waiting: The first of those files, or the inputs that are ahead of the table.
         missing_periods: The periods of its `expect.every` that are overdue, oldest first.
+        view: It is a view, which has no table. It is behind only if a table upstream is.
     """
 
     domain: str
@@ -65,6 +66,7 @@ class Status:
     waiting_files: int = 0
     waiting: list[str] = field(default_factory=list)
     missing_periods: list[str] = field(default_factory=list)
+    view: bool = False
 
 
 def find_statuses(
@@ -99,7 +101,7 @@ def _find_status(
     engine: Engine, entity: Entity, execution: dict[str, Any] | None, visit: _Visitor | None
 ) -> Status:
     """Return an entity's status by itself, given its last row in the control table."""
-    status = Status(*entity.key)
+    status = Status(*entity.key, view=entity.is_view)
     if execution:
         status.last_run_at = execution["finished_at"]
         status.last_status = execution["status"]
@@ -109,7 +111,8 @@ def _find_status(
         with engine.errors():
             if status.error and _may_quote_hidden_values(engine, entity, status.last_run_at):
                 status.error = _HIDDEN_ERROR
-            _inspect_table(engine, entity, status, visit)
+            if not entity.is_view:
+                _inspect_table(engine, entity, status, visit)
     except DkopsError as error:
         status.error = str(error)
     redact = engine.settings.redact
