@@ -27,6 +27,7 @@ from dkops_assets.runner.planners import planner_of
 from dkops_assets.runner.table_run import TableRun
 from dkops_assets.state.erasures import ErasureFindings, is_unfinished
 from dkops_assets.state.ledger.model import Ledger
+from dkops_assets.state.store import State
 from dkops_assets.state.view import Plan, TableView, plan_erased_deletion
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.stores.store import store_to_write
@@ -176,7 +177,7 @@ def delete_erased(run: TableRun, erased: ErasureList) -> ErasureFindings:
         if condition and _count_by_source(inbox, condition):
             _delete_directly(inbox, condition)
     if isinstance(run, FlowRun):
-        run.remember_erasure(_fingerprint_erasure(run, erased))
+        run.remember_erasure(_fingerprint_erasure(run.engine, run.entity, erased))
     return found
 
 
@@ -210,7 +211,7 @@ def keep_erased_out(run: FlowRun) -> None:
     command = resume_erasure_command(engine.project)
     if is_unfinished(engine):
         run.outcome.warn(f"An erasure is not finished. If none is running, run {command}.")
-    if run.state.erased == _fingerprint_erasure(run, erased):
+    if run.state.erased == _fingerprint_erasure(run.engine, run.entity, erased):
         return
     found = delete_erased(run, erased)
     count = found.rows + found.quarantined
@@ -246,14 +247,29 @@ def _add_earlier_names(
             yield replace(marked, column=old_name)
 
 
-def _fingerprint_erasure(run: FlowRun, erased: ErasureList) -> str:
+def may_hold_erased_rows(engine: Engine, entity: Entity, state: State) -> bool:
+    """Tell whether a table's next run would search it for the rows of erased subjects.
+
+    Raises:
+        DkopsError: That run would fail, as the table has lost a subject's mark.
+    """
+    erased = load_erasure_list(engine)
+    if not erased:
+        return False
+    require_subject_marks(engine, entity, erased)
+    if not match_erased_rows(erased, engine.project.subjects.get(entity.key, ())):
+        return False
+    return state.erased != _fingerprint_erasure(engine, entity, erased)
+
+
+def _fingerprint_erasure(engine: Engine, entity: Entity, erased: ErasureList) -> str:
     """Return a fingerprint that changes with the erasure list, or with the table's marks.
 
     A run saves it in the state once the table is cleared, and skips the search while it still
     matches. The "trim" of CSV text is left out, as in earlier releases. Otherwise an upgrade would
     search every such table in Spark, and delete rows that nobody had the chance to count first.
     """
-    columns = run.engine.project.subjects.get(run.entity.key, ())
+    columns = engine.project.subjects.get(entity.key, ())
     marks = [(own.subject, own.column, own.path, *own.flow_tidyings) for own in columns]
     return fingerprint(erased.identity, erased.size, marks)
 
