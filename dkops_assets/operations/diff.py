@@ -33,7 +33,8 @@ from dkops_assets.graph.technical_columns import HISTORY, RESCUED, hidden_column
 from dkops_assets.operations.scratch_build import compute_rebuilt_rows, rebuild_upstream_in_scratch
 from dkops_assets.storage.files import FileInfo
 from dkops_assets.tables.comparison import Difference, compare
-from dkops_assets.tables.reader import open_existing_table, require_version
+from dkops_assets.tables.inputs import PinnedInput
+from dkops_assets.tables.reader import open_existing_table, pin_existing_view, require_version
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.staging import Staging, escape_spark_glob, scratch_staging
 
@@ -48,8 +49,9 @@ class Side:
     """One of the two things that are compared.
 
     Attributes:
-        entity: The entity, if one was named. With no `table`, the side is `entity@new`.
+        entity: The entity, if one was named. With no `table` or `view`, the side is `entity@new`.
         table: The stored Delta table, if the side is one.
+        view: The view over today's stored tables, if the side is one.
         version: The version of `table` to read. None means the latest.
         files: The files, if the side is neither an entity nor a table.
         format: The name of the files' format.
@@ -60,6 +62,7 @@ class Side:
     version: int | None = None
     files: tuple[FileInfo, ...] = ()
     format: str = "delta"
+    view: PinnedInput | None = None
 
     @property
     def has_json_types(self) -> bool:
@@ -117,7 +120,8 @@ def diff(
 
     with engine.errors(has_masks), scratch_staging(engine) as staging:
         if upstream:
-            new_entities = [side.entity for side in sides if side.entity and not side.table]
+            rebuilt_sides = [side for side in sides if not side.table and not side.view]
+            new_entities = [side.entity for side in rebuilt_sides if side.entity]
             staging = rebuild_upstream_in_scratch(staging, new_entities)
         if sides[0].reading_order <= sides[1].reading_order:
             first_rows, second_rows = _read_sides(sides[0], sides[1], staging)
@@ -137,6 +141,8 @@ def _resolve_side(engine: Engine, argument: str) -> Side:
         entity = engine.project.entity(name)
         if version == "new":
             return Side(entity)
+        if entity.is_view and not version:
+            return Side(entity, view=pin_existing_view(engine, entity))
         table = open_existing_table(engine, entity)
         if not version:
             return Side(entity, table)
@@ -223,6 +229,8 @@ def _read_side(side: Side, staging: Staging, column_types: dict[str, Type]) -> D
     """Return a side's rows. Files that lack types of their own are read with `column_types`."""
     if side.table:
         return side.table.frame(side.version)
+    if side.view:
+        return side.view.frame()
     if side.entity:
         return compute_rebuilt_rows(side.entity, staging)
     engine = staging.engine

@@ -35,6 +35,8 @@ def describe_limits(
     affected_keys = {entity.key for entity in affected}
     marked = _find_marked_columns(engine, subjects)
     for entity in affected:
+        if entity.is_view:
+            continue  # It holds no rows.
         if graph.is_managed_here(entity):
             count = counts.get(str(entity.key), ErasureFindings())
             yield from _describe_table_limits(engine, entity, marked, count)
@@ -125,6 +127,8 @@ def _describe_upstream_limits(
     lineage = trace_lineage(graph.known, entity)
     unmarked = _find_unmarked_origins(lineage, entity, marked) if lineage else set()
     for key, name in sorted(unmarked):
+        if graph.find_view(key):
+            continue  # It holds no rows. Its tables are named below.
         yield (
             f"{key} is upstream of {entity.key}, and keeps the rows whose {name} is the subject. "
             f"{_MARK_ADVICE}"
@@ -133,6 +137,8 @@ def _describe_upstream_limits(
     # Without lineage, any input may have given the subject.
     feeding_keys = unmarked_keys if lineage else entity.upstream
     for key in sorted(graph.ancestry(feeding_keys) - set(marked) - unmarked_keys):
+        if graph.find_view(key):
+            continue
         yield (
             f"{key} is upstream of {entity.key}, but has no subject column, so it keeps its rows. "
             f"{_MARK_ADVICE}"

@@ -12,7 +12,7 @@ from functools import partial
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError, OwnershipError, StateError
 from dkops_assets.governance.evaluation import current_report
-from dkops_assets.graph.model import Consumer, Entity, Key
+from dkops_assets.graph.model import Entity, Key
 from dkops_assets.operations.maintenance import find_lagging_streams, open_side_tables
 from dkops_assets.runner.breaches.results import breaches_folder
 from dkops_assets.runner.export_run import clear_staging
@@ -176,10 +176,9 @@ def _purge_copies(engine: Engine, keys: set[Key]) -> None:
         return
     graph = engine.project.graph
     consumer_keys = set()
-    for key in keys:
-        for reader in graph.readers.get(key, ()):
-            if isinstance(reader, Consumer):
-                consumer_keys.add(reader.node)
+    for consumer in graph.consumers:
+        if any(source.origin in keys for source in graph.list_stored_inputs(consumer.inputs)):
+            consumer_keys.add(consumer.node)
     # A consumer whose contract is gone may have read any table.
     declared_keys = {consumer.node for consumer in graph.consumers}
     consumer_keys |= set(stored_consumers(engine)) - declared_keys

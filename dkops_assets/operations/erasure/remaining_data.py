@@ -25,6 +25,7 @@ from dkops_assets.state.cursors import SilverCursor
 from dkops_assets.state.erasures import load_unfinished, save_unfinished
 from dkops_assets.state.moved_tables import find_unclaimed_states, stored_place
 from dkops_assets.state.recovery import BRONZE
+from dkops_assets.state.store import load_state
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.validation.rules import format_row_count
 
@@ -55,6 +56,7 @@ def find_remaining_data(
         with engine.errors(masked=True):
             failures += _describe_undecided_sources(engine, subjects)
             failures += _describe_tables_without_contract(engine, subjects)
+            failures += _describe_tables_left_by_views(engine)
     except DkopsError as failure:
         failures.append(str(failure))
     return failures
@@ -180,9 +182,11 @@ def _describe_undecided_sources(engine: Engine, subjects: Collection[str]) -> It
     project = engine.project
     for key, column in find_undecided_sources(project.graph, project.subjects):
         entity = project.graph.known[key]
-        if column.subject not in subjects or not project.graph.is_managed_here(entity):
+        if column.subject not in subjects:
             continue
-        if not open_table(engine, entity.place):
+        # A view's rows are kept by the tables that it reads.
+        has_table = project.graph.is_managed_here(entity) and open_table(engine, entity.place)
+        if not has_table and not entity.is_view:
             continue
         name = ".".join((column.column, *column.path))
         yield (
@@ -191,6 +195,23 @@ def _describe_undecided_sources(engine: Engine, subjects: Collection[str]) -> It
             f'In {project.label(entity.table_file)}, mark it with "subject": as {column.subject} '
             "if a value always means the same person, and else under a name of its own."
         )
+
+
+def _describe_tables_left_by_views(engine: Engine) -> Iterator[str]:
+    """Yield a failure for each view whose table is still stored, from before it became a view.
+
+    No flow derives that table again, and nothing says any more what it was made from.
+    """
+    for key, view in engine.project.graph.entities.items():
+        if not view.is_view or view.external:
+            continue
+        state = load_state(engine, key)
+        place = stored_place(engine, state) if state and state.table_id else view.place
+        if open_table(engine, place) or open_table(engine, view.quarantine):
+            yield (
+                f"{key} is a view now, and its earlier table at {place} may hold the subject.\n"
+                f"Delete that with `dkops drop {key}`."
+            )
 
 
 def _describe_tables_without_contract(engine: Engine, subjects: Collection[str]) -> Iterator[str]:
