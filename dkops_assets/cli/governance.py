@@ -44,7 +44,7 @@ def check_command(
         domain = resolve_domain_name(project, domain)
     all_findings = list(evaluate(project).findings)
     if against is not None:
-        all_findings += _find_breaking_changes(invocation, project, against, domain)
+        all_findings += list_breaking_changes(invocation, project, against, domain)
     findings = sorted(
         select_domain_findings(project, all_findings, domain),
         key=lambda finding: (finding.severity, finding.file, finding.line or 0),
@@ -64,7 +64,7 @@ def check_command(
     return 1 if has_errors else 0
 
 
-def _find_breaking_changes(
+def list_breaking_changes(
     invocation: Invocation, project: Project, ref: str, domain_name: str | None
 ) -> list[Finding]:
     """Return the breaking changes since a git ref, and print a note on what cannot be compared.
