@@ -94,8 +94,12 @@ class Privacy:
         """
         if key in self._also_private:
             return True
+        return self.has_sensitive_class(key) or key in self.review.project.subjects
+
+    def has_sensitive_class(self, key: Key) -> bool:
+        """Tell whether a table is `confidential`, in a class that `access` limits, or stricter."""
         rank = self.review.policy.rank(self.review.classification.get(key))
-        return rank >= self._lowest_private_rank or key in self.review.project.subjects
+        return rank >= self._lowest_private_rank
 
     def hidden(self, entity: Entity) -> HiddenColumns:
         """Return the columns of a table whose values stay out of its messages and its preview."""
