@@ -123,7 +123,9 @@ def _build_branch(
     name = table.entity
     if table.domain != tables[0].domain:
         name = f"{table.domain}.{name}"
-    if not table.is_current:
+    if not table.is_current and table.version is None:
+        name += " over earlier versions of its inputs"
+    elif not table.is_current:
         name += f" at its earlier version {table.version}"
     if any(table is other for other in shown):
         return _Branch(f"{name}: see above")

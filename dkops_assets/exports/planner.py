@@ -27,7 +27,7 @@ from dkops_assets.state.published_files import (
     inspect_published_file,
     load_published,
 )
-from dkops_assets.tables.inputs import PinnedInput, pin_input
+from dkops_assets.tables.inputs import PinnedInput, Pins
 from dkops_assets.tables.staging import Staging
 from dkops_assets.validation.verdict import format_list
 
@@ -66,7 +66,7 @@ def pin_export_inputs(engine: Engine, consumer: Consumer) -> dict[Export, Pinned
         source = consumer.find_exported_input(export)
         if source:
             sources[export] = source
-    pinned = {source.key: pin_input(engine, source) for source in sources.values()}
+    pinned = Pins(engine).pin_inputs(sources.values())
     return {export: pinned[source.key] for export, source in sources.items()}
 
 

@@ -215,6 +215,6 @@ def substitute_table(staging: Staging, entity: Entity, rows: DataFrame) -> Stagi
     store_to_write(table, write).write(table, write, None)
 
     reference = engine.project.reference_to(entity)
-    copy = replace(reference, place=place, state_folder=None, is_read_only=True)
+    copy = replace(reference, place=place, state_folder=None, is_read_only=True, view=None)
     redirected_engine = Engine(engine.project.redirect(copy), engine.spark)
     return Staging(redirected_engine, staging.folder)

@@ -187,7 +187,8 @@ def _report_outcome(
     if outcome.status != "failed":
         metadata = build_outcome_metadata(outcome) | _preview_table(context, scope, entity)
         quarantined = metadata.get(_QUARANTINE_SIZE)
-        version = dg.DataVersion(str(outcome.version))
+        # A view has no version, so Dagster derives one from its recipe and its inputs' versions.
+        version = None if entity.is_view else dg.DataVersion(str(outcome.version))
         yield dg.MaterializeResult(
             asset_key=asset, value=outcome, metadata=metadata, data_version=version
         )
@@ -272,6 +273,8 @@ def _preview_table(
     context: dg.AssetExecutionContext, scope: Scope, entity: Entity
 ) -> dict[str, Any]:
     """Return metadata with a table's first rows. A failure only warns, since the write stands."""
+    if entity.is_view:
+        return {}
     engine = _get_engine(context)
     try:
         with interruptible():

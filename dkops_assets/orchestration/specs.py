@@ -182,6 +182,8 @@ def _table_metadata(
         "contract": project.label(entity.file),
         "location": dg.MetadataValue.path(redact(str(entity.place))),
     }
+    if entity.is_view:
+        del metadata["dagster/table_name"], metadata["location"]
     if classification:
         metadata["classification"] = classification
     lineage = {}
@@ -230,7 +232,7 @@ def _is_drawn(graph: Graph, key: Key) -> bool:
 
 def _table_kinds(entity: Entity) -> set[str]:
     """Return the badges on a table's asset: its tier, its format, and what computes it."""
-    kinds = [entity.tier, _kind_of_format(entity.format)]
+    kinds = [entity.tier, "view" if entity.is_view else _kind_of_format(entity.format)]
     if entity.kind.ingest or entity.kind.promotion:
         kinds.append("spark")
     elif entity.kind.python_flow:

@@ -170,8 +170,10 @@ def require_writable(project: Project, entity: Entity) -> None:
     """Check that hand-written code may write an entity's table.
 
     Raises:
-        ContractError: The table is another team's, or its contracts have errors.
+        ContractError: The table is another team's or a view, or its contracts have errors.
     """
+    if entity.is_view:
+        raise ContractError(f"{entity.name} is a view, so it has no table to write.")
     if project.graph.domains[entity.key.domain].external:
         raise ContractError(
             f"{entity.key} belongs to an external domain, whose own team writes it."

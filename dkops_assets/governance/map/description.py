@@ -73,6 +73,7 @@ def _describe_entity(project: Project, report: Report, entity: Entity) -> Json:
         tier=entity.tier,
         classification=report.classification[entity.key],
         external=entity.external,
+        view=entity.is_view,
         flow=entity.flow,
         file=project.label(entity.file),
         owner=project.settings.redact(entity.table.owner),

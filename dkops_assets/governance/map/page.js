@@ -286,7 +286,7 @@ function describeView(matchIds) {
 function describeNode(node) {
   const facts = {
     Domain: node.domain,
-    Kind: KIND_LABELS[node.kind] ?? (node.external && "produced elsewhere"),
+    Kind: KIND_LABELS[node.kind] ?? (node.view ? "view" : node.external && "produced elsewhere"),
     Tier: node.tier,
     Class: node.classification && makeClassLabel(node.classification),
     Owner: node.owner,

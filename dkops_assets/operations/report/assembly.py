@@ -163,7 +163,7 @@ def _select_subjects(
     if other_formats:
         names = format_list(other_formats)
         report.notes.append(f"Not covered, as they are no Delta tables: {names}.")
-    tables = [entity for entity in entities if entity.format == "delta"]
+    tables = [entity for entity in entities if entity.format == "delta" and not entity.is_view]
     paused = [
         str(key) for key, entity in graph.known.items() if entity.paused and key.domain in domains
     ]

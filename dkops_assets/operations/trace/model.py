@@ -84,7 +84,7 @@ class TracedTable:
     """The traced rows of one table at one version.
 
     Attributes:
-        version: The version that was read. None for a folder of files.
+        version: The version that was read. None for a view or a folder of files.
         is_current: The table still has the rows of that version.
         rows: How many of its rows are traced.
         inputs: The tables that gave rows to these.

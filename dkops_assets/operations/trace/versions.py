@@ -7,6 +7,7 @@ as they were at the time of its commit.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -17,7 +18,7 @@ from dkops_assets.errors import EngineError
 from dkops_assets.graph.model import Entity, Input, Key
 from dkops_assets.operations.trace.model import Untraceable
 from dkops_assets.state.cursors import GoldCursor, SourceCursor
-from dkops_assets.tables.inputs import PinnedInput, pin_input, pin_snapshot
+from dkops_assets.tables.inputs import PinnedInput, pin_input, pin_snapshot, pin_view
 from dkops_assets.tables.snapshot import Snapshot, StoredColumn
 from dkops_assets.validation.erased_rows import load_erased_rows
 
@@ -27,17 +28,19 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class TableVersion:
-    """A table, or a folder of files, as a reader saw it.
+    """A table, a view or a folder of files, as a reader saw it.
 
     Attributes:
         is_current: The table's rows have not changed since.
         lies_in: The entity whose table or quarantine holds it, if the reader names it by a path.
+        inputs: For a view, the version of each of its inputs, in their order.
     """
 
     key: Key
     pinned: PinnedInput
     is_current: bool = True
     lies_in: Key | None = None
+    inputs: tuple[TableVersion, ...] = ()
 
     @property
     def identity(self) -> tuple[Key, str, int]:
@@ -58,6 +61,14 @@ def open_flow_input(engine: Engine, source: Input, cursor: GoldCursor) -> TableV
     Raises:
         Untraceable: The input no longer has that version.
     """
+    view = engine.project.graph.find_view(source.key)
+    if view:
+        # A view's time is that of the last write among the inputs that it was evaluated on.
+        for moment in (math.inf, cursor.written_at.get(str(source.key), math.inf)):
+            over_inputs = open_view_at(engine, view, moment)
+            if cursor.has_read(source.key, over_inputs.pinned):
+                return over_inputs
+        raise _build_lost_version_error(source.key)
     newest = _pin_newest(engine, source)
     if cursor.has_read(source.key, newest):
         return TableVersion(source.key, newest)
@@ -109,7 +120,12 @@ def open_input_at(engine: Engine, source: Input, moment: float) -> TableVersion:
     Raises:
         Untraceable: The input has no version from that time.
     """
+    view = engine.project.graph.find_view(source.key)
+    if view:
+        return open_view_at(engine, view, moment)
     newest = _pin_newest(engine, source)
+    if not newest.table and moment == math.inf:
+        return TableVersion(source.key, newest)
     if not newest.table:
         raise _build_lost_version_error(source.key)
     if newest.written_at <= moment:
@@ -118,6 +134,18 @@ def open_input_at(engine: Engine, source: Input, moment: float) -> TableVersion:
         if commit.at.timestamp() <= moment:
             return _open_version(source.key, newest.table, commit.version)
     raise _build_lost_version_error(source.key)
+
+
+def open_view_at(engine: Engine, view: Entity, moment: float = math.inf) -> TableVersion:
+    """Return a view over its inputs as they were at a moment. The default is now.
+
+    Raises:
+        Untraceable: An input has no version from that time.
+    """
+    inputs = tuple(open_input_at(engine, source, moment) for source in view.inputs)
+    pinned = pin_view(engine, view, {version.key: version.pinned for version in inputs})
+    is_current = all(version.is_current for version in inputs)
+    return TableVersion(view.key, pinned, is_current, inputs=inputs)
 
 
 def drop_erased_rows(engine: Engine, entity: Entity, rows: DataFrame) -> DataFrame:

@@ -26,6 +26,7 @@ from dkops_assets.operations.trace.versions import (
     open_flow_input,
     open_input_at,
     open_promotion_source,
+    open_view_at,
 )
 from dkops_assets.runner.planners import planner_of
 from dkops_assets.silver.sources import SourceTable, open_source
@@ -68,11 +69,13 @@ def trace_rows(
     with engine.errors_of(entity):
         pinned = pin_table(engine, engine.project.reference_to(entity))
         if not pinned:
-            raise StateError(f"{entity.name} has no table yet. Write it with `dkops run`.")
+            missing = f"An input of the view {entity.name}" if entity.is_view else entity.name
+            raise StateError(f"{missing} has no table yet. Write it with `dkops run`.")
+        start = open_view_at(engine, entity) if entity.is_view else TableVersion(entity.key, pinned)
         with scratch_staging(engine) as staging:
-            rows = drop_erased_rows(engine, entity, pinned.frame())
+            rows = drop_erased_rows(engine, entity, start.pinned.frame())
             chosen = choose_rows(staging, entity, rows, query)
-            return _Walk(staging, limit).run(TableVersion(entity.key, pinned), chosen)
+            return _Walk(staging, limit).run(start, chosen)
 
 
 @dataclass
@@ -144,7 +147,9 @@ class _Walk:
             return
         entity = self._graph.known.get(visit.version.key)
         try:
-            if not entity or not entity.producer or not visit.version.pinned.table:
+            if not entity or not entity.producer:
+                raise Untraceable(_describe_unknown_writer(visit.version, entity))
+            if not entity.is_view and not visit.version.pinned.table:
                 raise Untraceable(_describe_unknown_writer(visit.version, entity))
             with self._engine.errors_of(entity):
                 self._follow(visit, entity, rows)
@@ -168,6 +173,9 @@ class _Walk:
         mistakes = self._engine.project.format_errors(entity)
         if mistakes or entity.key in self._graph.cyclic:
             raise Untraceable("Its contract has mistakes, which `dkops check` lists.")
+        if entity.is_view:
+            self._follow_query(visit, entity, list(visit.version.inputs), rows)
+            return
         view = self._load_view(entity)
         if entity.kind.ingest:
             self._list_deliveries(visit, view, rows)
