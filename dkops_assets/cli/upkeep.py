@@ -78,7 +78,7 @@ def plan_command(invocation: Invocation, names: tuple[str, ...], with_sql: bool)
         prints_sql = with_sql or engine.settings.platform.enforces_access
         reports = []
         warnings = []
-        for entity in _choose_entities(project, names, project.graph.listed.values()):
+        for entity in choose_entities(project, names, project.graph.listed.values()):
             report = _plan_table(engine, entity, as_new=not sees_tables)
             _print_table_report(invocation, report, prints_sql)
             reports.append(report)
@@ -117,7 +117,7 @@ def apply_command(invocation: Invocation, names: tuple[str, ...], drops: tuple[s
         governance = current_report(project)
         reports = []
         warnings = []
-        for entity in _choose_entities(project, names, project.graph.listed.values()):
+        for entity in choose_entities(project, names, project.graph.listed.values()):
             warnings_if_dropped = check_column_drops(engine, entity, drops) if drops else []
             report = _plan_table(engine, entity, as_new=False, drops=drops)
             # `gate` gives the governance errors that stop a write. If there are any,
@@ -134,7 +134,7 @@ def apply_command(invocation: Invocation, names: tuple[str, ...], drops: tuple[s
         return 1 if any(report.is_blocked for report in reports) else 0
 
 
-def _choose_entities(
+def choose_entities(
     project: Project, names: Sequence[str], default: Iterable[Entity]
 ) -> list[Entity]:
     """Return the named entities, or else the default ones, less those that others look after."""
@@ -273,10 +273,10 @@ def maintain_command(invocation: Invocation, names: tuple[str, ...], purge: bool
     tables = []
     with closing(Engine(project, verbose=invocation.verbose)) as engine:
         if purge:
-            entities = _choose_entities(project, names, sort_upstream_first(project.graph))
+            entities = choose_entities(project, names, sort_upstream_first(project.graph))
             results = _purge_tables(invocation, engine, entities)
         else:
-            entities = _choose_entities(project, names, project.graph.listed.values())
+            entities = choose_entities(project, names, project.graph.listed.values())
             results = _maintain_tables(engine, entities)
             if not names:
                 results = chain(results, _maintain_history(engine))

@@ -13,5 +13,8 @@ lake, and takes no lock there.
     table_changes  compares a table with its copy.
     file_changes   plans a consumer's exports from the copies, and publishes nothing.
     prediction     the result as data. `text` lays it out for a person.
+                   `comment` does so for a pull request.
+    backlog        finds the tables and exports that a run has work for.
+    next_run       `dkops plan --rows`.
     retraction     `dkops retract --dry-run --rows`.
 """

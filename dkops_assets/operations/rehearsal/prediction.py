@@ -8,7 +8,8 @@ from dkops_assets.graph.model import Key
 from dkops_assets.tables.comparison import Difference
 
 # "failed": the run would stop with an error, and keep what it had written until then.
-# "skipped": the run would not reach it. "unknown": it cannot be rehearsed.
+# "skipped": the run would not reach it. "unknown": it cannot be rehearsed, or Spark or
+# scratch space failed meanwhile.
 Status = Literal["changed", "unchanged", "failed", "skipped", "unknown"]
 
 
@@ -46,6 +47,16 @@ class Change:
     warnings: list[str] = field(default_factory=list)
     already_behind: list[str] = field(default_factory=list)
 
+    @property
+    def has_news(self) -> bool:
+        """Whether there is anything to tell of the table or export."""
+        return self.status != "unchanged" or bool(self.warnings)
+
+    @property
+    def is_problem(self) -> bool:
+        """Whether the run would fail here, or nobody can know that it would not."""
+        return self.status in ("failed", "unknown")
+
     def to_json(self) -> dict[str, Any]:
         """Return the fields, with `domain` and `entity` in place of the key."""
         fields = asdict(self)
@@ -65,6 +76,16 @@ class TableChange(Change):
     rows: Difference = field(default_factory=Difference)
     quarantined: int = 0
     failed_checks: list[FailedCheck] = field(default_factory=list)
+
+    @property
+    def has_news(self) -> bool:
+        """Whether there is anything to tell of the table."""
+        return super().has_news or bool(self.quarantined or self.failed_checks)
+
+    @property
+    def is_problem(self) -> bool:
+        """Whether the run or a check that is no mere warning would fail, or that is not known."""
+        return super().is_problem or any(check.severity == "error" for check in self.failed_checks)
 
     def to_json(self) -> dict[str, Any]:
         """Return the fields, with those of `rows`, such as `added`, among them."""

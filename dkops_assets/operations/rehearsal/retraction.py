@@ -8,16 +8,13 @@ from collections.abc import Collection
 
 from dkops_assets.bronze.repairs.retraction import RetractionRequest
 from dkops_assets.engine.session import Engine
-from dkops_assets.errors import DkopsError, OwnershipError, StateError
-from dkops_assets.exports.planner import are_exports_outdated
-from dkops_assets.graph.model import Consumer, Entity, Key
+from dkops_assets.errors import DkopsError
+from dkops_assets.graph.model import Entity, Key
 from dkops_assets.operations.deliveries import retract
+from dkops_assets.operations.rehearsal.backlog import list_waiting
 from dkops_assets.operations.rehearsal.prediction import Prediction
 from dkops_assets.operations.rehearsal.runs import list_readers_below, rehearse_run
 from dkops_assets.operations.rehearsal.scratch_lake import open_scratch_lake
-from dkops_assets.runner.flow_run import load_read_only_view
-from dkops_assets.runner.planners import planner_of
-from dkops_assets.state.published_files import load_next_record
 
 
 def predict_retraction(
@@ -56,26 +53,10 @@ def _find_backlog(engine: Engine, entity: Entity, files: Collection[str]) -> dic
     """
     backlog: dict[Key, list[str]] = {}
     for reader in list_readers_below(engine.project.graph, [entity.key]):
-        names = _list_waiting(engine, reader)
+        names = list_waiting(engine, reader)
         if reader.node == entity.key:
             names = [name for name in names if name not in files]
         names += [key.entity for key in reader.upstream if key in backlog]
         if names:
             backlog[reader.node] = [engine.settings.redact(name) for name in dict.fromkeys(names)]
     return backlog
-
-
-def _list_waiting(engine: Engine, reader: Entity | Consumer) -> list[str]:
-    """Return what the next run of a table or consumer would take up, in the words of `status`."""
-    if engine.project.format_errors(reader):
-        return ["a mistake in its contract to be mended"]
-    try:
-        if isinstance(reader, Consumer):
-            is_outdated = are_exports_outdated(engine, reader, load_next_record(engine, reader))
-            return ["its files to be exported"] if is_outdated else []
-        if reader.external:
-            return []
-        view, _ = load_read_only_view(engine, reader)
-        return list(planner_of(reader).waiting(view).names)
-    except (OwnershipError, StateError):  # Its rehearsal meets the same error, and reports it.
-        return ["a repair"]

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 from dkops_assets.bronze.periods.check import check_periods
 from dkops_assets.engine.session import Engine
-from dkops_assets.errors import ContractError, DkopsError, OwnershipError, StateError
+from dkops_assets.errors import ContractError, DkopsError, OwnershipError, StateError, is_outage
 from dkops_assets.graph.model import Consumer, Entity, Graph, Key
 from dkops_assets.operations.rehearsal.file_changes import predict_files
 from dkops_assets.operations.rehearsal.prediction import (
@@ -24,7 +24,9 @@ from dkops_assets.runner.checks import check_up_to_date
 from dkops_assets.runner.flow_run import load_read_only_view
 from dkops_assets.runner.gate import admit
 from dkops_assets.runner.materialize import materialize
+from dkops_assets.state.moved_tables import describe_predecessors
 from dkops_assets.state.run_options import RunOptions
+from dkops_assets.state.store import load_state
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.validation.outcome import FRESHNESS, GOVERNANCE, CheckResult
 
@@ -33,7 +35,10 @@ _UNRELATED_CHECKS = (FRESHNESS, GOVERNANCE)
 
 
 def rehearse_run(
-    lake: ScratchLake, selected: Collection[Key], options: RunOptions | None = None
+    lake: ScratchLake,
+    selected: Collection[Key],
+    options: RunOptions | None = None,
+    among: Collection[Key] | None = None,
 ) -> Prediction:
     """Predict what a run of some tables and exports, and of all that is below them, would do.
 
@@ -47,6 +52,7 @@ def rehearse_run(
         lake: The copies. A change that was made to one before, such as a retraction, counts too.
         selected: The `node` of each table and consumer that is run even if no input changes.
         options: The default is a plain run, dated today in the project's time zone.
+        among: The only nodes to predict, which must include all above them. By default, all.
 
     Raises:
         EngineError: A table could not be copied or compared. A run's own error is in the result.
@@ -59,6 +65,8 @@ def rehearse_run(
     # What a user's flow prints must not end up in a command's JSON.
     with redirect_stdout(sys.stderr):
         for reader in list_readers_below(lake.real.project.graph, selected):
+            if among is not None and reader.node not in among:
+                continue
             if isinstance(reader, Entity):
                 prediction.tables.append(rehearsal.predict_table(reader))
             else:
@@ -118,10 +126,13 @@ class _Rehearsal:
     def predict_table(self, entity: Entity) -> TableChange:
         """Run an entity's copy if a run would have work there, and return what changes."""
         change = TableChange(entity.key)
-        if self._is_run(entity, change):
+        is_run = self._is_run(entity, change)
+        if is_run and entity.is_view:  # Nothing is stored. Its readers evaluate it on the copies.
+            self._advanced.add(entity.key)
+        elif is_run:
             self._run_copy(entity, change)
         # A copy may have been changed before the run, as by a retraction from a paused table.
-        if self._lake.has_copy(entity.key):
+        if self._lake.has_copy(entity.key) and change.status != "unknown":
             self._compare_rows(entity, change)
         return change
 
@@ -135,9 +146,17 @@ class _Rehearsal:
             self._fail(change, str(error))
             return
 
+        # Among the copies, a run cannot see the tables that no contract describes any more.
+        if not lake.original_of(entity) and not load_state(lake.engine, entity.key):
+            with lake.real.errors_of(entity):
+                change.warnings = describe_predecessors(lake.real, entity)
         outcome = materialize(lake.engine, copy, self._options)
+        if outcome.error and outcome.is_outage:
+            self._give_up(change, outcome.error)
+            return
         change.quarantined = outcome.rows_quarantined
-        change.warnings = [lake.restore_paths(warning) for warning in outcome.warnings]
+        warnings = [*change.warnings, *outcome.warnings]
+        change.warnings = [lake.restore_paths(warning) for warning in warnings]
         change.failed_checks = self._list_failed_checks(entity, outcome.checks)
         if outcome.error:
             self._fail(change, outcome.error)
@@ -156,8 +175,11 @@ class _Rehearsal:
             with lake.real.errors_of(consumer):
                 admit(lake.real, consumer)
                 change = predict_files(lake, consumer, self._options)
-        except DkopsError as error:
-            self._fail(change, redact(str(error)))
+        except (DkopsError, OSError) as error:
+            if is_outage(error):
+                self._give_up(change, redact(str(error)))
+            else:
+                self._fail(change, redact(str(error)))
         change.warnings = [redact(warning) for warning in change.warnings]
         return change
 
@@ -234,6 +256,14 @@ class _Rehearsal:
             )
             for result in failed
         ]
+
+    def _give_up(self, change: Change, error: str) -> None:
+        """Note that Spark or the storage has failed, which says nothing of the real run."""
+        change.status = "unknown"
+        change.reason = self._lake.real.settings.redact(
+            f"Spark or the storage failed while it was rehearsed: {error}"
+        )
+        self._unknown.add(change.key)
 
     def _fail(self, change: Change, error: str) -> None:
         """Note that a run would fail, and so would not reach what is below it."""

@@ -61,6 +61,7 @@ class ScratchLake:
         settings = _build_scratch_settings(project.settings, staging.folder)
         scratch_project = replace(project, settings=settings, redirects=self._references)
         self.engine = Engine(scratch_project, self.real.spark)
+        self.engine.privacy = self.real.privacy
 
     def copy(self, entity: Entity) -> Entity:
         """Copy an entity's table, quarantine and state, unless that has been done.

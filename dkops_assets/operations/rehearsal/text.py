@@ -25,36 +25,64 @@ _STATUS_WORDS = {
 def format_prediction(prediction: Prediction) -> list[str]:
     """Return the lines that describe a prediction, with an empty one between two tables."""
     lines = []
-    for table in prediction.tables:
-        lines += _format_change(table, _count_rows(table), _list_table_details(table))
-    for export in prediction.exports:
-        lines += _format_change(export, _count_files(export), _list_export_details(export))
+    for change in prediction.changes:
+        lines.append(f"{change.key.entity}: {_summarize(change)}")
+        lines += [indent(text, "  ") for text in list_details(change)]
+        lines.append("")
     return lines[:-1]
 
 
-def _format_change(change: Change, counts: str, details: list[str]) -> list[str]:
-    """Return the heading of a table or export, its indented details, and an empty line."""
-    summary = counts or _STATUS_WORDS[change.status]
-    if counts and change.status != "changed":
-        summary = f"{counts}, and {_STATUS_WORDS[change.status]}"
-    notes = []
+def _summarize(change: Change) -> str:
+    """Return a few words on a table or export, such as "1 row added, 0 removed, 2 changed"."""
+    counts = count_changes(change)
+    if not counts:
+        return name_result(change)
+    added, removed, changed = counts
+    noun = "row" if isinstance(change, TableChange) else "file"
+    plural = "" if added == 1 else "s"
+    summary = f"{added:,} {noun}{plural} added, {removed:,} removed, {changed:,} changed"
+    if change.status == "changed":
+        return summary
+    return f"{summary}, and {_STATUS_WORDS[change.status]}"
+
+
+def count_changes(change: Change) -> tuple[int, int, int] | None:
+    """Return how many rows or files would be added, removed and changed, if any differs."""
+    if isinstance(change, TableChange) and change.rows:
+        return change.rows.added, change.rows.removed, change.rows.changed
+    if isinstance(change, ExportChange) and change.files:
+        statuses = [file.status for file in change.files]
+        return statuses.count("added"), statuses.count("removed"), statuses.count("changed")
+    return None
+
+
+def name_result(change: Change) -> str:
+    """Return how the run of a table or export would end, in a few words without figures."""
+    has_run = change.status in ("changed", "unchanged")
+    if has_run and change.is_problem:
+        return "a check would FAIL"
+    if not has_run or not count_changes(change):
+        return _STATUS_WORDS[change.status]
+    if isinstance(change, ExportChange):
+        return "files would change"
+    if isinstance(change, TableChange) and change.rows.schema_changes:
+        return "columns would change"
+    return "rows would change"
+
+
+def list_details(change: Change) -> list[str]:
+    """Return all else that is known of a table or export: reasons, samples, checks and warnings."""
+    texts = []
     if change.already_behind and change.status not in ("skipped", "unknown"):
         waiting = format_list(change.already_behind)
-        notes.append(f"Already behind, waiting for {waiting}. That counts here too.")
+        texts.append(f"Already behind, waiting for {waiting}. That counts here too.")
     if change.reason:
-        notes.append(change.reason)
-    warnings = [f"Warning: {warning}" for warning in change.warnings]
-    body = [indent(text, "  ") for text in (*notes, *details, *warnings)]
-    return [f"{change.key.entity}: {summary}", *body, ""]
-
-
-def _count_rows(table: TableChange) -> str:
-    """Return a table's counts of rows, or "" if it does not differ."""
-    rows = table.rows
-    if not rows:
-        return ""
-    noun = "row" if rows.added == 1 else "rows"
-    return f"{rows.added:,} {noun} added, {rows.removed:,} removed, {rows.changed:,} changed"
+        texts.append(change.reason)
+    if isinstance(change, TableChange):
+        texts += _list_table_details(change)
+    elif isinstance(change, ExportChange):
+        texts += _list_export_details(change)
+    return texts + [f"Warning: {warning}" for warning in change.warnings]
 
 
 def _list_table_details(table: TableChange) -> list[str]:
@@ -80,23 +108,13 @@ def _list_table_details(table: TableChange) -> list[str]:
     return lines
 
 
-def _count_files(export: ExportChange) -> str:
-    """Return a consumer's counts of files, or "" if none differs."""
-    if not export.files:
-        return ""
-    statuses: list[str] = [file.status for file in export.files]
-    added, removed, changed = map(statuses.count, ("added", "removed", "changed"))
-    noun = "file" if added == 1 else "files"
-    return f"{added:,} {noun} added, {removed:,} removed, {changed:,} changed"
-
-
 def _list_export_details(export: ExportChange) -> list[str]:
     """Return a line for each of a consumer's first files, each followed by its sample rows."""
     lines = []
     for file in export.files[:_MOST_FILES]:
         lines.append(f"{file.status}: {file.path}")
         for sample in file.samples:
-            lines += [f"  {line}" for line in _format_sample(sample)]
+            lines += _format_sample(sample)
     if len(export.files) > _MOST_FILES:
         lines.append(f"... and {len(export.files) - _MOST_FILES:,} more, which --json lists.")
     return lines
