@@ -320,6 +320,8 @@ def diff_command(
         consumer_a = engine.project.consumer(a.removesuffix("@new"))
         consumer_b = engine.project.consumer(b.removesuffix("@new"))
         consumer = consumer_a or consumer_b
+        if not upstream:
+            _note_outdated_inputs(invocation, engine, [a, b])
         if consumer:
             if consumer_a != consumer_b or a_is_new == b_is_new or keys or tolerance:
                 raise click.UsageError(
@@ -332,6 +334,22 @@ def diff_command(
         difference = diff(engine, a, b, split_column_names(keys), tolerance, upstream)
     _print_table_difference(invocation, difference)
     return 1 if difference else 0
+
+
+def _note_outdated_inputs(invocation: Invocation, engine: Engine, sides: list[str]) -> None:
+    """Say which tables above a side with `@new` are read as stored, though a run has work there."""
+    from dkops_assets.operations.rehearsal.backlog import list_outdated_above
+
+    project = engine.project
+    names = [side.removesuffix("@new") for side in sides if side.endswith("@new")]
+    readers = [project.consumer(name) or project.entity(name) for name in names]
+    outdated = [key.entity for key in list_outdated_above(engine, readers)]
+    if outdated:
+        invocation.print_note(
+            f"Note: @new reads these tables as they are stored, but the next run may change them: "
+            f"{', '.join(outdated)}.\n--upstream includes that for Silver and Gold. "
+            "`dkops plan --rows` also loads what waits for Bronze.\n"
+        )
 
 
 def _print_table_difference(invocation: Invocation, difference: Difference) -> None:
