@@ -17,6 +17,11 @@ def full_refresh_command(project: Project, entity: Entity | Consumer) -> str:
     return _format_command(project, "run", "--select", name, "--full-refresh")
 
 
+def run_with_inputs_command(project: Project, entity: Entity) -> str:
+    """Return the command that runs a table, and all that it reads."""
+    return _format_command(project, "run", "--select", f"+{_find_unique_name(project, entity)}")
+
+
 def reload_command(project: Project, entity: Entity, glob: str) -> str:
     """Return the command that loads again those files of a Bronze table that match the glob."""
     name = _find_unique_name(project, entity)

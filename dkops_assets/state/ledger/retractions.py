@@ -76,6 +76,11 @@ def back_up_retractions(engine: Engine, table_id: str, ledger: Ledger) -> None:
     engine.storage.write(_copy_path(engine, table_id), json.dumps(vars(copy)).encode())
 
 
+def discard_retractions(engine: Engine, table_id: str) -> None:
+    """Delete the copy for a table that is itself deleted."""
+    engine.storage.remove(_copy_path(engine, table_id))
+
+
 def retractions_folder(engine: Engine) -> str:
     """Return the folder that holds the copy for each table."""
     return f"{engine.settings.path('ops')}/retractions"
