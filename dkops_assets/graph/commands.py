@@ -36,6 +36,11 @@ def drop_command(project: Project, entity: Entity, *columns: str) -> str:
     return _format_command(project, *words)
 
 
+def sync_command(project: Project, entity: Entity) -> str:
+    """Return the command that makes a flow's declared columns those of its result."""
+    return _format_command(project, "sync", _find_unique_name(project, entity))
+
+
 def quarantine_command(project: Project, entity: Entity) -> str:
     """Return the command that shows a table's rejected records."""
     return _format_command(project, "show", _find_unique_name(project, entity), "--quarantine")
