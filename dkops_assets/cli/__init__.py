@@ -11,7 +11,8 @@ commands:
 - `queries.py`: show, sql, status, diff
 - `trace.py`: trace
 - `report.py`: report
-- `upkeep.py`: plan, apply, maintain
+- `plan.py`: plan, apply. `plan_output.py` prints what they find.
+- `upkeep.py`: maintain
 - `repairs.py`: files, retract, erase
 - `authoring.py`: init, infer, new, odcs
 

@@ -26,20 +26,18 @@ from dkops_assets.state.view import TableView
 
 
 def is_run_here(engine: Engine, reader: Entity | Consumer) -> bool:
-    """Tell whether a run in this environment writes a table, or a consumer's files."""
+    """Tell whether a run in this environment has a step for a table, a view or a consumer."""
     if isinstance(reader, Consumer):
         is_external = engine.project.graph.domains[reader.key.domain].external
         return bool(reader.exports) and not is_external
-    if reader.external or reader.is_view:
-        return False
-    return not engine.project.reference_to(reader).is_read_only
+    return not reader.external and not engine.project.reference_to(reader).is_read_only
 
 
 def list_waiting(engine: Engine, reader: Entity | Consumer) -> list[str]:
     """Return what the next run of a table or consumer would take up, in the words of `status`."""
     if engine.project.format_errors(reader):
         return ["a mistake in its contract to be mended"]
-    if not is_run_here(engine, reader):
+    if not is_run_here(engine, reader) or (isinstance(reader, Entity) and reader.is_view):
         return []
     try:
         with engine.errors_of(reader):
@@ -76,6 +74,8 @@ def has_work(engine: Engine, reader: Entity | Consumer) -> bool:
 
 def _has_upkeep(engine: Engine, entity: Entity) -> bool:
     """Tell whether a run would do something to a table that has read all its inputs."""
+    if entity.is_view:
+        return False
     view, state = load_read_only_view(engine, entity)
     if not view.table or not state or state.pending:
         return True

@@ -111,7 +111,7 @@ def _keep_hidden_values_hidden(engine: Engine, readers: list[Entity | Consumer])
 def _is_unmasked(engine: Engine, entity: Entity) -> bool:
     """Tell whether today's contracts may show values that the last run of a table hid."""
     folder = engine.project.reference_to(entity).state_folder
-    if is_run_here(engine, entity):
+    if is_run_here(engine, entity) and not entity.is_view:
         try:
             state = load_state(engine, entity.key)
             move = (

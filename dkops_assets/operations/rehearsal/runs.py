@@ -126,10 +126,7 @@ class _Rehearsal:
     def predict_table(self, entity: Entity) -> TableChange:
         """Run an entity's copy if a run would have work there, and return what changes."""
         change = TableChange(entity.key)
-        is_run = self._is_run(entity, change)
-        if is_run and entity.is_view:  # Nothing is stored. Its readers evaluate it on the copies.
-            self._advanced.add(entity.key)
-        elif is_run:
+        if self._is_run(entity, change):
             self._run_copy(entity, change)
         # A copy may have been changed before the run, as by a retraction from a paused table.
         if self._lake.has_copy(entity.key) and change.status != "unknown":
@@ -141,6 +138,9 @@ class _Rehearsal:
         lake = self._lake
         try:
             admit(lake.real, entity)
+            if entity.is_view:  # Nothing is stored. Its readers evaluate it on the copies.
+                self._advanced.add(entity.key)
+                return
             copy = lake.copy(entity)
         except (ContractError, OwnershipError, StateError) as error:
             self._fail(change, str(error))
