@@ -95,7 +95,7 @@ class _Progress:
             self._step_started_at = time.monotonic()
             self._invocation.print_note(f"[{self._steps_started}/{self.total_steps}] {key}")
             return
-        if outcome.status == "unchanged":
+        if outcome.status in ("unchanged", "deferred"):
             return
         if outcome.status == "failed":
             result = "failed"

@@ -11,6 +11,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -50,6 +51,7 @@ class Engine:
         verbose: Show the output of the JVM and the libraries on standard error.
 
     Attributes:
+        project: The project. Under `defer_to`, it is a copy that knows which tables are deferred.
         forecast: Estimates the coming work. It is called only if we start Spark, to tune it.
         has_purged: Set by a purge, which deletes a table's history for good. `close` then also
             removes what Spark's memory, spill and logs hold of the old rows.
@@ -59,7 +61,7 @@ class Engine:
     def __init__(
         self, project: Project, spark: "SparkSession | None" = None, verbose: bool = False
     ) -> None:
-        self.project = project
+        self.project = _attach_deferral(project)
         self.settings = project.settings
         self.storage = Storage(project.settings.environment.storage_options)
         self.forecast: Callable[[], Forecast] = Forecast
@@ -188,6 +190,19 @@ class Engine:
                 retire_engine(self.settings)
             error_class = QueryError if is_query_failure(error) else EngineError
             raise error_class(self.settings.redact(message)) from error
+
+
+def _attach_deferral(project: Project) -> Project:
+    """Return the project, with decisions of its own if it defers to another environment.
+
+    Doing this for every engine means that no command can forget it, and that a process which lives
+    long decides anew for each run.
+    """
+    if not project.settings.environment.defer_to or project.deferral:
+        return project
+    from dkops_assets.deferral.decision import Deferral
+
+    return replace(project, deferral=Deferral(project))
 
 
 def find_active_session() -> "SparkSession | None":

@@ -33,6 +33,7 @@ def sample_table(engine: Engine, entity: Entity) -> TableSample:
     if entity.is_view:  # Evaluating it would start Spark in a run that has nothing to do.
         return TableSample([], 0)
     with engine.errors(masked=True):
+        entity = engine.project.locate(entity)
         quarantine = open_table(engine, entity.quarantine)
         rows = _read_first_rows(engine, entity)
         return TableSample(rows, quarantine.row_count if quarantine else 0)

@@ -36,7 +36,7 @@ from dkops_assets.runner.breaches.live_rows import find_row_breaches
 from dkops_assets.runner.breaches.results import describe_table, list_warning_checks
 from dkops_assets.runner.flow_run import load_read_only_view
 from dkops_assets.runner.planners import planner_of
-from dkops_assets.state.store import State, load_state
+from dkops_assets.state.store import State, load_visible_state
 from dkops_assets.state.view import TableView
 from dkops_assets.tables.schema.layout import build_layout
 from dkops_assets.tables.snapshot import Snapshot, open_table
@@ -133,10 +133,11 @@ def check_stored(
         return results
     try:
         with engine.errors_of(entity):
+            entity = engine.project.locate(entity)
             table = None
             if set(names) - {GOVERNANCE}:
                 table = open_table(engine, entity.place)
-            state = load_state(engine, entity.key)
+            state = load_visible_state(engine, entity)
             results += recall_limit_results(entity, state)
             lateness = check_freshness(entity, table, state)
             if lateness:

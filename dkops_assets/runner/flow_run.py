@@ -22,6 +22,14 @@ from typing import Any
 
 from dkops_assets.bronze.repairs.restoration import judge_deleted_table
 from dkops_assets.contracts.settings import is_url
+from dkops_assets.deferral.differences import describe_contract
+from dkops_assets.deferral.own_tables import (
+    Basis,
+    explain_missing_rows,
+    prepare_bronze,
+    prepare_derived_table,
+    save_basis,
+)
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, StateError
 from dkops_assets.graph.commands import full_refresh_command
@@ -97,6 +105,8 @@ class FlowRun(TableRun):
         self._is_migration_due = False
         # The state does not describe this Bronze table, and the planner is to rebuild its ledger.
         self._adopting = False
+        # Under `defer_to`, what the table is built on once this run has rebuilt it.
+        self._new_basis: Basis | None = None
 
     def view(self) -> TableView[Any]:
         """Return what a planner may know of the table and its state at this moment."""
@@ -121,6 +131,11 @@ class FlowRun(TableRun):
             self.state, checked=checked, checked_data=checked_data, checks=tuple(results)
         )
 
+    def remember_contract(self) -> None:
+        """Note that the table now follows today's contract, for environments that defer to it."""
+        contract = describe_contract(self.engine.project, self.entity)
+        self.state = replace(self.state, contract=contract)
+
     def remember_erasure(self, erased: str) -> None:
         """Note in the state that the table holds no rows of erased subjects.
 
@@ -142,6 +157,7 @@ class FlowRun(TableRun):
     def _open(self) -> None:
         """Find the table, make the state agree with it, and migrate it unless a rebuild is due."""
         _require_shared_paths(self.engine)
+        self._prepare_own_table()
         stored = self._load_table_and_state()
         move = find_move(self.engine, self.entity, stored, self.table)
         if move:
@@ -154,6 +170,8 @@ class FlowRun(TableRun):
         self._saved = stored
         # Only an old state has an `owner`, and the gate has moved that to its own file by now.
         self.state = replace(recovered, owner=None)
+        if self._is_bronze and self._follows_contract:
+            self._forget_edited_contract()
 
         place = self.entity.place
         may_be_unregistered = self.state.name != place.name or move or not self.table
@@ -164,6 +182,34 @@ class FlowRun(TableRun):
         if self._follows_contract and not self._is_migration_due:
             self._follow_contract()
         self._clean_up_quarantine()
+
+    def _prepare_own_table(self) -> None:
+        """Under `defer_to`, copy the other environment's Bronze, or arrange a rebuild, if due."""
+        engine = self.engine
+        entity = self.entity
+        deferral = engine.project.deferral
+        is_scratch_copy = entity.key in engine.project.redirects
+        if not deferral or not self._follows_contract or is_scratch_copy:
+            return
+        self.outcome.details["built_here_as"] = deferral.explain(entity.key)
+        full_refresh = self.options.full_refresh
+        if self._is_bronze:
+            if prepare_bronze(engine, deferral, entity, full_refresh):
+                self._report_step(f"copy the table from {deferral.env}")
+                self.outcome.status = "written"
+            return
+        basis = prepare_derived_table(engine, deferral, entity, full_refresh)
+        if basis and self._may_rebuild:
+            self._new_basis = basis
+            self.options = replace(self.options, full_refresh=True)
+        warning = explain_missing_rows(deferral, entity)
+        if warning:
+            self.outcome.warn(warning)
+
+    def _forget_edited_contract(self) -> None:
+        """Vouch for no contract while an edit is applied, as a failure leaves it half applied."""
+        if self.state.contract != describe_contract(self.engine.project, self.entity):
+            self.state = replace(self.state, contract={})
 
     def _load_table_and_state(self) -> State | None:
         """Set `table` to the table as it is now, and return its saved state, if it has one."""
@@ -235,6 +281,8 @@ class FlowRun(TableRun):
         self._save()
         self._compact()
         self._save()  # A compaction gives the table a new version.
+        if self._new_basis:
+            save_basis(self.engine, self.entity.key, self._new_basis)
         tidy = planner_of(self.entity).tidy
         if tidy:
             tidy(replace(self.view(), has_read_rows=bool(self.outcome.rows_read)))
@@ -502,6 +550,8 @@ def load_read_only_view(engine: Engine, entity: Entity) -> tuple[TableView[Any],
         OwnershipError: The table belongs to another environment.
         Disagreement: The saved state cannot describe the table.
     """
+    if engine.project.is_deferred(entity):
+        return _load_deferred_view(engine, entity)
     stored = load_state(engine, entity.key)
     table = open_table(engine, entity.place)
     require_ownership(engine, entity)
@@ -512,6 +562,22 @@ def load_read_only_view(engine: Engine, entity: Entity) -> tuple[TableView[Any],
     table, state = load_table_and_state(engine, holder)
     folder = own_state_folder(engine, holder.key)
     view: TableView[Any] = TableView(engine, entity, RunOptions.of_today(), folder, table=table)
+    if state:
+        view = _add_state_to_view(view, state)
+    return view, state
+
+
+def _load_deferred_view(engine: Engine, entity: Entity) -> tuple[TableView[Any], State | None]:
+    """Return the view and the state of a deferred table. Its feed is the other environment's."""
+    project = engine.project
+    assert project.deferral
+    table, state = load_table_and_state(engine, entity)
+    located = project.locate(entity)
+    twin = project.deferral.production.graph.known.get(entity.key)
+    if twin and entity.kind.ingest:
+        located = replace(located, producer=twin.producer)
+    folder = str(project.reference_to(entity).state_folder)
+    view: TableView[Any] = TableView(engine, located, RunOptions.of_today(), folder, table=table)
     if state:
         view = _add_state_to_view(view, state)
     return view, state

@@ -139,8 +139,14 @@ def admit(engine: Engine, subject: Entity | Consumer, only_removes: bool = False
     if isinstance(subject, Entity):
         _refuse_read_only_table(engine, subject)
         require_ownership(engine, subject)
+    if not only_removes:
+        refuse_breaches(engine, subject)
+
+
+def refuse_breaches(engine: Engine, subject: Entity | Consumer) -> None:
+    """Raise ContractError if a governance error applies to the subject or to something upstream."""
     findings = findings_of(engine, subject)
-    if not only_removes and any(finding.severity == "error" for finding in findings):
+    if any(finding.severity == "error" for finding in findings):
         lines = [f"{finding} [{finding.rule}]" for finding in findings]
         raise ContractError("\n".join([f"{subject.name} was not run.", *lines]))
 
@@ -170,7 +176,14 @@ def _refuse_read_only_table(engine: Engine, entity: Entity) -> None:
 
     Every command leaves such tables out by itself. This stops one that forgets to.
     """
-    if engine.project.reference_to(entity).is_read_only:
+    reference = engine.project.reference_to(entity)
+    if reference.deferred_to:
+        env = reference.deferred_to
+        raise OwnershipError(
+            f'{entity.name}: nothing was written. "{engine.settings.env}" reads this table in '
+            f'"{env}", and changes nothing there.\nTo change it there, use --env {env}.'
+        )
+    if reference.is_read_only:
         raise OwnershipError(f"{entity.name}: nothing was written. This project only reads it.")
 
 

@@ -23,6 +23,7 @@ from dkops_assets.runner.checks import (
     check_up_to_date,
     checks_fingerprint,
 )
+from dkops_assets.runner.deferred_run import report_deferred
 from dkops_assets.runner.erased_rows import keep_erased_out
 from dkops_assets.runner.flow_run import FlowRun
 from dkops_assets.runner.gate import execute_run, findings_of, warn_of_failed_checks
@@ -47,6 +48,8 @@ def materialize(engine: Engine, entity: Entity, options: RunOptions) -> Outcome:
     """
     if entity.is_view:
         return run_view(engine, entity, options)
+    if engine.project.is_deferred(entity):
+        return report_deferred(engine, entity, options)
     run = FlowRun(engine, entity, options)
     run.standing_checks.append(check_governance(engine, entity, findings_of(engine, entity)))
 
@@ -56,6 +59,7 @@ def materialize(engine: Engine, entity: Entity, options: RunOptions) -> Outcome:
             keep_erased_out(run)
             run.follow(planner_of(entity).plan)
             run.ensure_table()  # A flow that has no input yet still leaves an empty table.
+            run.remember_contract()
         except DkopsError as error:
             if error.checks and not entity.kind.ingest:
                 error.checks = describe_refusal(entity, error.checks, _find_current_results(run))

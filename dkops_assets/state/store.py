@@ -67,6 +67,8 @@ class State:
         file: The flow's contract, relative to its domain.
         kind: The name of the kind of flow, which decides the kind of cursor.
         project: The project's folder, as `moved_tables.project_address` gives it.
+        contract: Fingerprints of what the table was built by, besides the recipe in its cursor.
+            An environment that defers to this one compares them with its own.
         owner: Set only in a state of format 2.
         version: The table's version when the state was saved.
         data_version: The version of our last commit that changed rows.
@@ -92,6 +94,7 @@ class State:
     file: str = ""
     kind: str = ""
     project: str = ""
+    contract: dict[str, str] = field(default_factory=dict)
     owner: Owner | None = None
     version: int = -1
     data_version: int = -1
@@ -131,9 +134,16 @@ def load_referenced_state(engine: Engine, reference: TableReference) -> State | 
     return _read_state(engine, reference.key, f"{reference.state_folder}/{_STATE_FILE}")
 
 
+def load_visible_state(engine: Engine, entity: Entity) -> State | None:
+    """Return an entity's own state or, if it is deferred, that of the table which is read."""
+    if engine.project.is_deferred(entity):
+        return load_referenced_state(engine, engine.project.reference_to(entity))
+    return load_state(engine, entity.key)
+
+
 def stored_ledger(engine: Engine, entity: Entity) -> Ledger:
     """Return the ledger that a Bronze table last saved, or an empty one."""
-    state = load_state(engine, entity.key)
+    state = load_visible_state(engine, entity)
     if state and isinstance(state.cursor, Ledger):
         return state.cursor
     return Ledger()

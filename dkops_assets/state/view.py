@@ -23,7 +23,7 @@ from dkops_assets.state.run_options import RunOptions
 from dkops_assets.tables.inputs import PinnedInput, Pins, pin_input
 from dkops_assets.tables.schema.layout import Layout, build_layout
 from dkops_assets.tables.snapshot import Snapshot
-from dkops_assets.tables.staging import Staging
+from dkops_assets.tables.staging import Staging, own_state_folder
 from dkops_assets.tables.write import UNNUMBERED_ERASURE, Replace, Transaction, Write
 from dkops_assets.validation.outcome import Remarks
 
@@ -78,7 +78,10 @@ class TableView(Generic[C]):
     @property
     def staging(self) -> Staging:
         """The run's scratch space, which the runner empties before and after the run."""
-        return Staging(self.engine, f"{self.folder}/staging")
+        folder = self.folder
+        if self.engine.project.is_deferred(self.entity):  # `folder` is another environment's.
+            folder = own_state_folder(self.engine, self.entity.key)
+        return Staging(self.engine, f"{folder}/staging")
 
     @property
     def archive(self) -> Archive:

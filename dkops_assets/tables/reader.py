@@ -124,6 +124,7 @@ class TableReader:
 
     def _read_version(self, version: int | None) -> DataFrame:
         if self._entity.is_view and version is None:
+            self._decide_anew()
             return pin_existing_view(self._engine, self._entity).frame()
         table = self._open_table()
         if version is not None:
@@ -131,7 +132,13 @@ class TableReader:
         return table.delta_frame(version)
 
     def _open_table(self) -> Snapshot:
+        self._decide_anew()
         return open_existing_table(self._engine, self._entity)
+
+    def _decide_anew(self) -> None:
+        """Forget which tables are deferred, as a notebook's reader may outlive a release."""
+        if self._engine.project.deferral:
+            self._engine.project.deferral.forget()
 
 
 def pin_existing_view(engine: Engine, view: Entity) -> PinnedInput:
@@ -152,6 +159,7 @@ def open_existing_table(engine: Engine, entity: Entity) -> Snapshot:
             f"{entity.name} is a view, so it has no stored table, versions or changes. "
             'Read it as it is now, or store it with "mode: overwrite".'
         )
+    entity = engine.project.locate(entity)
     table = open_table(engine, entity.place)
     if table:
         return table

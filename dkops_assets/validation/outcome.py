@@ -100,7 +100,8 @@ class Outcome:
     """What a run did to one table, summed over all its writes.
 
     Attributes:
-        status: Whether the table was written, was already up to date, or the run failed.
+        status: Whether the table was written, was already up to date, is read in another
+            environment, or the run failed.
         rows_read: The records that were judged.
         rows_written: The rows that the commits added or changed.
         rows_quarantined: The records that went to the quarantine.
@@ -115,7 +116,7 @@ class Outcome:
         is_outage: The run failed because Spark or the storage did, and not for its rows or code.
     """
 
-    status: Literal["written", "unchanged", "failed"] = "unchanged"
+    status: Literal["written", "unchanged", "deferred", "failed"] = "unchanged"
     rows_read: int = 0
     rows_written: int = 0
     rows_quarantined: int = 0

@@ -1,0 +1,123 @@
+"""Compares an entity's contracts with what built production's table, as its state recorded that.
+
+Production's contracts of today do not count, since a branch has edited those very files. They only
+give the paths that today's contracts would have there. An entity's *twin* is the same entity with
+those paths.
+
+A Silver or Gold cursor holds the table's recipe. What no cursor holds is kept in `State.contract`.
+"""
+
+from dkops_assets.contracts.fingerprints import fingerprint
+from dkops_assets.graph.flows.recipe import Recipe, build_recipe
+from dkops_assets.graph.flows.user_modules import module_digests
+from dkops_assets.graph.model import Entity
+from dkops_assets.graph.project import Project
+from dkops_assets.state.cursors import GoldCursor, SilverCursor
+from dkops_assets.state.environments import to_portable_path
+from dkops_assets.state.store import State
+
+# Options of a source that say how it is reached. They may hold secrets, and decide no value.
+_OPTIONS_OF_ACCESS = ("kafka.", "cloudfiles.", "fs.")
+_PATHS = "paths"
+
+
+def describe_contract(project: Project, entity: Entity) -> Recipe:
+    """Return a fingerprint of each thing that decides a table's rows, and that no cursor records.
+
+    That is the whole recipe of a Bronze table, and the paths of any other table's inputs.
+    """
+    parts = _describe_paths(project, entity)
+    ingest = entity.kind.ingest
+    if not ingest:
+        return parts
+    source = ingest.contract.source
+    reading = source.model_dump(exclude={"path", "kafka", "options"}, exclude_defaults=True)
+    options = sorted(
+        (name.lower(), value)
+        for name, value in source.options.items()
+        if not name.lower().startswith(_OPTIONS_OF_ACCESS)
+    )
+    parts["source"] = fingerprint(reading, options, source.tombstones)
+    return build_recipe(project, entity) | parts
+
+
+def _describe_paths(project: Project, entity: Entity) -> Recipe:
+    """Return a fingerprint of the paths or the topic that a flow reads, if it reads any."""
+    settings = project.settings
+    ingest = entity.kind.ingest
+    if ingest:
+        kafka = ingest.contract.source.kafka
+        topic = kafka.topic if kafka else None
+        return {_PATHS: fingerprint(to_portable_path(settings, ingest.path or ""), topic)}
+    paths = [
+        (str(source.key), to_portable_path(settings, str(source.place)), source.declared.format)
+        for source in entity.inputs
+        if source.place and source.declared and source.key not in project.graph.entities
+    ]
+    if not paths:
+        return {}
+    return {_PATHS: fingerprint(sorted(paths, key=str))}
+
+
+def find_differences(
+    project: Project, production: Project, entity: Entity, state: State
+) -> set[str]:
+    """Return the contract keys in which an entity differs from what built production's table.
+
+    Args:
+        project: The deferring environment.
+        state: The state of production's table.
+    """
+    if state.kind != entity.kind.name:
+        return {"the kind of flow"}
+    contract = describe_contract(project, entity)
+    twin = production.graph.known.get(entity.key)
+    if twin:
+        contract |= _describe_paths(production, twin)
+    differences = _compare_parts(state.contract, contract)
+    # A write that was never seen to land may have landed, so its cursor counts too.
+    cursors = [state.cursor, state.pending.cursor if state.pending else None]
+    for cursor in cursors:
+        if isinstance(cursor, SilverCursor | GoldCursor):
+            differences |= _compare_parts(cursor.recipe, build_recipe(project, entity))
+            differences |= _compare_inputs(project, entity, cursor)
+    return differences
+
+
+def _compare_parts(before: Recipe, now: Recipe) -> set[str]:
+    """Return the keys whose parts differ. All parts that stand for checks are called "checks"."""
+    changed = {part for part in {*before, *now} if before.get(part) != now.get(part)}
+    return {_name_key(part) for part in changed}
+
+
+def _name_key(part: str) -> str:
+    if part == "quarantine:":
+        return "on_invalid"
+    if part.startswith(("checks:", "quarantine:")):
+        return "checks"
+    return part
+
+
+def _compare_inputs(
+    project: Project, entity: Entity, cursor: SilverCursor | GoldCursor
+) -> set[str]:
+    """Return what a recipe does not show: other inputs, or an edited module found at run time."""
+    differences = set()
+    if isinstance(cursor, SilverCursor):
+        read = [source.key for source in cursor.sources]
+        # An earlier release did not record the names of the sources.
+        if all(read) and read != [str(source.key) for source in entity.inputs]:
+            differences.add("sources")
+        return differences
+    # A check that only warns may have been added or removed, with the table that it refers to.
+    needed = {
+        str(source.key)
+        for source in entity.dependencies
+        if not source.check or source.check.on_failure != "warn"
+    }
+    if cursor.inputs is not None and not needed <= set(cursor.inputs):
+        differences.add("inputs")
+    root = project.settings.root
+    if cursor.modules != module_digests(root, [root / name for name in cursor.modules]):
+        differences.add("python")
+    return differences

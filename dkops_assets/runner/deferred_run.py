@@ -1,0 +1,78 @@
+"""What a run does for a deferred table: it reports on production's, and writes nothing there.
+
+The one thing that it changes is this environment's: a table that is left from an edit which has
+since been undone or merged is deleted, so that nothing can read or continue it.
+"""
+
+from dataclasses import replace
+
+from dkops_assets.deferral.own_tables import discard_own_table, load_basis
+from dkops_assets.engine.session import Engine
+from dkops_assets.errors import DkopsError, StateError
+from dkops_assets.graph.model import Entity
+from dkops_assets.runner.checks import check_names, check_stored, checks_fingerprint
+from dkops_assets.runner.gate import findings_of, refuse_breaches
+from dkops_assets.state.owners import require_ownership
+from dkops_assets.state.run_options import RunOptions
+from dkops_assets.state.store import load_referenced_state
+from dkops_assets.tables.lock import locked
+from dkops_assets.tables.snapshot import open_table
+from dkops_assets.validation.outcome import CheckResult, Outcome
+
+
+def report_deferred(engine: Engine, entity: Entity, options: RunOptions) -> Outcome:
+    """Return the outcome of a deferred table's step. A failure is in it, not raised."""
+    reference = engine.project.reference_to(entity)
+    env = reference.deferred_to
+    outcome = Outcome("deferred", details={"deferred_to": env})
+    try:
+        with engine.errors_of(entity):
+            if discard_leftover(engine, entity):
+                outcome.details["steps"] = ["delete this environment's earlier table"]
+            refuse_breaches(engine, entity)
+            table = open_table(engine, reference.place)
+            if not table:
+                raise StateError(
+                    f'{entity.name} is read in "{env}", whose table is gone from '
+                    f"{reference.place}. Run it there first."
+                )
+            outcome.version = table.version
+            outcome.row_count = table.row_count
+            outcome.checks = _check_deferred_table(engine, entity)
+    except (DkopsError, OSError) as error:
+        return Outcome("failed", error=engine.settings.redact(str(error)))
+    is_reload = options.reload and entity.kind.ingest
+    if options.full_refresh or is_reload:
+        flag = "--reload" if is_reload else "--full-refresh"
+        outcome.warn(f'{flag} leaves this table as it is, because it is read in "{env}".')
+    return outcome
+
+
+def discard_leftover(engine: Engine, entity: Entity) -> bool:
+    """Delete this environment's own table of a deferred entity, and tell whether it had one."""
+    if not load_basis(engine, entity.key):
+        return False
+    with locked(engine.settings, str(entity.key)):
+        require_ownership(engine, entity)
+        discard_own_table(engine, entity)
+    return True
+
+
+def _check_deferred_table(engine: Engine, entity: Entity) -> list[CheckResult]:
+    """Return the results of our contract's checks on production's table.
+
+    Production's own results are repeated if it has the same checks and masks. Otherwise the rows
+    are read, so that a new warning can be tried without building anything.
+    """
+    state = load_referenced_state(engine, engine.project.reference_to(entity))
+    names = check_names(entity)
+    kept = []
+    has_own_parent = any(
+        not engine.project.reference_to_input(parent).deferred_to for parent in entity.parents
+    )
+    is_alike = state and state.checked.startswith(checks_fingerprint(engine, entity))
+    if state and is_alike and not has_own_parent:
+        kept = [replace(check, is_earlier=True) for check in state.checks if check.name in names]
+    unmade = set(names) - {check.name for check in kept}
+    made = check_stored(engine, entity, unmade, findings_of(engine, entity))
+    return [*kept, *made]
