@@ -4,11 +4,13 @@
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from dkops_assets.contracts.finding import Finding, Severity
 from dkops_assets.contracts.models.table import Column
 from dkops_assets.governance.evaluation import make_finding, start_review
 from dkops_assets.governance.review import Reading, Review, get_subject_key, make_table_breach
+from dkops_assets.graph.checks.renames import list_claimants
 from dkops_assets.graph.model import Consumer, Entity, Key
 from dkops_assets.graph.project import Project
 from dkops_assets.graph.sql.lineage import trace_lineage
@@ -17,7 +19,7 @@ RULE = "breaking_change"
 
 
 def find_breaking_changes(then: Project, now: Project) -> Iterator[Finding]:
-    """Yield a finding for each removed table, incompatible column and stricter classification.
+    """Yield a finding for each removed or renamed table, incompatible column and stricter class.
 
     A change is an error if it hits one of today's readers, and otherwise a warning.
 
@@ -30,6 +32,14 @@ def find_breaking_changes(then: Project, now: Project) -> Iterator[Finding]:
     for key, old in then.graph.entities.items():
         readings = review.readings_by_source.get(key, [])
         new = now.graph.entities.get(key)
+        successors = [] if new else list_claimants(now.graph, key)
+        if successors:
+            new = successors[0]
+            message = f"{key} was renamed to {new.key}. {_describe_readers_hit(readings)}"
+            breach = make_table_breach(new, message, "renamed_from", "")
+            yield make_finding(now, breach, RULE, _choose_severity(readings))
+            old = replace(old, key=new.key)
+            readings = review.readings_by_source.get(new.key, [])
         if not new:
             if not review.unreadable.may_define(key):
                 message = f"{key} was removed. {_describe_readers_hit(readings)}"
@@ -37,7 +47,7 @@ def find_breaking_changes(then: Project, now: Project) -> Iterator[Finding]:
                 yield Finding(then.label(old.file), message, RULE, severity, key.domain, key.entity)
             continue
         yield from _compare_columns(review, old, new)
-        tightening = _describe_tightening(key, old_review, review)
+        tightening = _describe_tightening(key, new.key, old_review, review)
         if tightening:
             yield _make_finding(now, new, tightening, ("classification", ""), readings)
 
@@ -70,14 +80,14 @@ def _describe_column_changes(old_column: Column, entity: Entity) -> Iterator[str
         yield f'the column "{name}" became nullable'
 
 
-def _describe_tightening(key: Key, old_review: Review, review: Review) -> str | None:
+def _describe_tightening(old_key: Key, key: Key, old_review: Review, review: Review) -> str | None:
     """Return words for how a table's classification became stricter between the two reviews.
 
     Return None if it did not, or if a broken policy or an unknown class prevents the comparison.
     """
     if old_review.unreadable.is_policy_broken or review.unreadable.is_policy_broken:
         return None
-    old_class = old_review.classification[key]
+    old_class = old_review.classification[old_key]
     new_class = review.classification[key]
     if old_class is not None and not review.policy.find_classification(old_class):
         return None  # today's policy cannot rank it

@@ -7,7 +7,7 @@ project has several environments, so that a user can paste it as it is.
 import shlex
 from collections.abc import Collection, Iterable
 
-from dkops_assets.graph.model import Consumer, Entity
+from dkops_assets.graph.model import Consumer, Entity, Key
 from dkops_assets.graph.project import Project
 
 
@@ -39,6 +39,11 @@ def drop_command(project: Project, entity: Entity, *columns: str) -> str:
 def sync_command(project: Project, entity: Entity) -> str:
     """Return the command that makes a flow's declared columns those of its result."""
     return _format_command(project, "sync", _find_unique_name(project, entity))
+
+
+def drop_table_command(project: Project, key: Key) -> str:
+    """Return the command that deletes a table which no contract stores any more."""
+    return _format_command(project, "drop", str(key))
 
 
 def quarantine_command(project: Project, entity: Entity) -> str:

@@ -101,7 +101,7 @@ def purge_notes(engine: Engine, keys: Collection[Key]) -> None:
         table = open_control_table(engine)
         if not table or not keys:
             return
-        update_records(table, "notes", f"'{_PURGED}'", _select_notes_to_purge(table, keys))
+        update_records(table, {"notes": f"'{_PURGED}'"}, _select_notes_to_purge(table, keys))
         updated = open_table(engine, table.place)
         if updated:
             purge(updated)

@@ -37,14 +37,14 @@ def append_records(
     return version is not None and version % _COMPACT_EVERY == 0
 
 
-def update_records(table: Snapshot, column: str, value: str, condition: str) -> None:
-    """Set one column in the rows that match a condition.
+def update_records(table: Snapshot, values: dict[str, str], condition: str) -> None:
+    """Set some columns in the rows that match a condition, in one commit.
 
     Args:
-        value: A SQL expression. Both Spark and `deltalake` must understand it.
+        values: A SQL expression for each column. Both Spark and `deltalake` must understand it.
         condition: A SQL condition, which both must understand too.
     """
-    store_for_records(table.engine, table.place).update_records(table, column, value, condition)
+    store_for_records(table.engine, table.place).update_records(table, values, condition)
 
 
 def compact_records(engine: Engine, place: Place) -> None:

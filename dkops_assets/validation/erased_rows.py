@@ -24,6 +24,7 @@ from dkops_assets.contracts.types.spark_types import (
 from dkops_assets.engine.session import Engine
 from dkops_assets.engine.sql import any_of, build_array_lookup, strip_trailing_zeros
 from dkops_assets.errors import ContractError
+from dkops_assets.graph.checks.renames import list_former_keys
 from dkops_assets.graph.commands import resume_erasure_command
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.subjects import SubjectColumn
@@ -33,6 +34,7 @@ from dkops_assets.validation.erasure_list import (
     ErasureList,
     load_erasure_list,
 )
+from dkops_assets.validation.former_names import load_former_names
 
 _MOST_DIGITS = 38  # that a DECIMAL can have
 # For each tidying that is a cast, the type as which a text is read to compare it as a number.
@@ -190,8 +192,10 @@ def require_subject_marks(engine: Engine, entity: Entity, erased: ErasureList) -
         ContractError: If neither the table nor any table upstream has such a column now.
     """
     project = engine.project
+    names = {str(entity.key), *load_former_names(engine, entity.key)}
+    names.update(str(key) for key in list_former_keys(entity, project.graph.domains))
     for subject, tables in erased.tables.items():
-        if str(entity.key) not in tables:
+        if names.isdisjoint(tables):
             continue
         protectors = {entity.key}
         if not entity.kind.ingest:

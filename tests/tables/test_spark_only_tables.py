@@ -79,5 +79,5 @@ def test_a_purge_first_rewrites_files_that_may_hide_values(managed_table, proper
 
 def test_records_are_updated_with_sql(managed_table):
     table = managed_table({})
-    update_records(table, "notes", "NULL", "rows > 0")
+    update_records(table, {"notes": "NULL"}, "rows > 0")
     assert table.engine.spark.statements == [f"UPDATE {TABLE} SET notes = NULL WHERE rows > 0"]

@@ -166,6 +166,19 @@ def register_in_catalog(engine: Engine, layout: Layout, stored: Snapshot | None)
         store.register_name(engine, place)
 
 
+def unregister_from_catalog(engine: Engine, place: Place) -> None:
+    """Free a place's catalog name, unless it has come to stand for another table. No file goes."""
+    description = _describe_name(engine, place)
+    if description:
+        named_table = None
+        if description.get("Provider", "").lower() == "delta" and "Location" in description:
+            named_table = open_table(engine, Place(_strip_file_scheme(description["Location"])))
+        stored = open_table(engine, Place(place.location))
+        if not named_table or not stored or named_table.id != stored.id:
+            return
+    store_for_catalog().drop_name(engine, place)
+
+
 def _perform_sql_step(engine: Engine, layout: Layout, step: Step) -> None:
     """Perform a step that is not a rewrite. Creating a table or adding columns may need no JVM."""
     if step.description == CREATION:

@@ -142,9 +142,10 @@ class DeltaSparkStore(Store):
         writer.option("mergeSchema", True).save(spark_path(str(place.location)))
         return None
 
-    def update_records(self, table: Snapshot, column: str, value: str, condition: str) -> None:
-        """Set a column to the SQL expression `value`, in the rows that match the condition."""
-        statement = f"UPDATE {sql_address(table.place)} SET {column} = {value} WHERE {condition}"
+    def update_records(self, table: Snapshot, values: dict[str, str], condition: str) -> None:
+        """Set columns to their SQL `values`, in the rows that match the condition."""
+        settings = ", ".join(f"{column} = {value}" for column, value in values.items())
+        statement = f"UPDATE {sql_address(table.place)} SET {settings} WHERE {condition}"
         table.engine.spark.sql(statement).collect()
 
     def maintain_records(self, table: Snapshot) -> None:

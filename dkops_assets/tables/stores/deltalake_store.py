@@ -128,10 +128,10 @@ class DeltalakeStore(Store):
         """Append rows to a log-like table, and return the table's new version."""
         return records.append_rows(engine, place, rows)
 
-    def update_records(self, table: Snapshot, column: str, value: str, condition: str) -> None:
-        """Set a column to the SQL expression `value`, in the rows that match the condition."""
+    def update_records(self, table: Snapshot, values: dict[str, str], condition: str) -> None:
+        """Set columns to their SQL `values`, in the rows that match the condition."""
         assert table.native
-        table.native.update({column: value}, predicate=condition)
+        table.native.update(values, predicate=condition)
 
     def maintain_records(self, table: Snapshot) -> None:
         """Join a log-like table's small files, and delete those that are past their retention."""

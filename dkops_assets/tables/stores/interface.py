@@ -84,8 +84,8 @@ class Store:
         """
         raise NotImplementedError
 
-    def update_records(self, table: Snapshot, column: str, value: str, condition: str) -> None:
-        """Set a column of a log-like table to the SQL `value`, in the rows that match."""
+    def update_records(self, table: Snapshot, values: dict[str, str], condition: str) -> None:
+        """Set columns of a log-like table to their SQL `values`, in the rows that match."""
         raise NotImplementedError
 
     def maintain_records(self, table: Snapshot) -> None:
