@@ -35,7 +35,7 @@ from dkops_assets.validation.former_names import note_former_name
 # What a state folder holds besides `state.json`, the owner's claim and scratch space. The gate
 # writes the claim anew, since it names the table's place.
 _KEPT_FOLDERS = ("stream", archive.FOLDER, "summary", "breaches", "keys-before-erasure")
-_MASKS_FILE = "masks.json"
+_KEPT_FILES = ("masks.json", "basis.json")
 
 
 def perform_move(engine: Engine, entity: Entity, move: Move) -> None:
@@ -104,9 +104,10 @@ def _move_state(engine: Engine, old_key: Key, entity: Entity) -> None:
         return  # An interrupted move came this far, and may have deleted some of the old folder.
     for name in _KEPT_FOLDERS:
         storage.move_tree(f"{old_folder}/{name}", f"{new_folder}/{name}")
-    masks = storage.read(f"{old_folder}/{_MASKS_FILE}")
-    if masks:
-        storage.write(f"{new_folder}/{_MASKS_FILE}", masks)
+    for name in _KEPT_FILES:
+        data = storage.read(f"{old_folder}/{name}")
+        if data:
+            storage.write(f"{new_folder}/{name}", data)
     _copy_state(engine, old_key, entity)
 
 
