@@ -31,6 +31,7 @@ _MODULE_OF_COMMAND = {
     "accept": "repairs",
     "retract": "repairs",
     "erase": "repairs",
+    "drop": "drop",
     "maintain": "upkeep",
 }
 

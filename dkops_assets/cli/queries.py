@@ -200,7 +200,7 @@ def _print_first_rows(invocation: Invocation, frame: DataFrame, limit: int) -> N
 @command("status", on_error={"tables": []})
 def status_command(invocation: Invocation) -> None:
     """Show each table's size and last run, and what is late, missing, behind, stale or failed."""
-    from dkops_assets.operations.plan import describe_unclaimed_tables
+    from dkops_assets.operations.drop import describe_unclaimed_tables
     from dkops_assets.operations.status import find_statuses
 
     project = invocation.load()

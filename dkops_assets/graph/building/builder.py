@@ -26,6 +26,7 @@ from dkops_assets.graph.building.entities import EntityMaker
 from dkops_assets.graph.building.locations import Locations
 from dkops_assets.graph.building.table_files import TableFile, TableFiles, resolve_beside
 from dkops_assets.graph.checks.consistency import check_entities, check_tags, sort_inputs_first
+from dkops_assets.graph.checks.renames import check_renames
 from dkops_assets.graph.checks.views import check_views
 from dkops_assets.graph.exports import check_exports
 from dkops_assets.graph.model import (
@@ -364,6 +365,7 @@ class _GraphBuilder:
 
         check_entities(self.loader, entities, self.disabled_keys)
         check_tags(self.loader, self.settings, entities.values())
+        check_renames(self.loader, all_entities, self.domains)
         check_exports(self.loader, consumers, entities)
         entities, cyclic = sort_inputs_first(self.loader, entities)
         self.loader.domain = None
