@@ -86,7 +86,8 @@ def _make_plan(
     invocation: Invocation, names: Sequence[str], rows: bool, against: str | None
 ) -> PlanReport:
     """Find all that `plan` shows, without writing to the lake. The arguments are its options."""
-    from dkops_assets.operations.plan import build_auto_loader_options, describe_unclaimed_tables
+    from dkops_assets.operations.drop import describe_unclaimed_tables
+    from dkops_assets.operations.plan import build_auto_loader_options
 
     project = invocation.load()
     breaking_changes = None
@@ -140,11 +141,8 @@ def apply_command(invocation: Invocation, names: tuple[str, ...], drops: tuple[s
     """Perform the steps that `plan` shows. A table with a step that would lose data is left as it
     is.
     """
-    from dkops_assets.operations.plan import (
-        apply_table_plan,
-        check_column_drops,
-        describe_unclaimed_tables,
-    )
+    from dkops_assets.operations.drop import describe_unclaimed_tables
+    from dkops_assets.operations.plan import apply_table_plan, check_column_drops
 
     if drops and len(names) != 1:
         raise click.UsageError("--drop needs exactly one ENTITY.")
