@@ -39,11 +39,10 @@ from dkops_assets.runner.rebuild import find_pending_rebuild, would_lift_masks
 from dkops_assets.runner.table_run import TableRun, has_changed_rows
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.moved_tables import (
+    describe_predecessors,
     find_move,
-    find_possible_predecessors,
     perform_move,
     project_address,
-    stored_place,
     to_stored_location,
 )
 from dkops_assets.state.owners import require_ownership
@@ -223,9 +222,8 @@ class FlowRun(TableRun):
         A table is *unclaimed* if it has a saved state but no flow writes it any more, as after a
         rename that could not be followed.
         """
-        for key, state in find_possible_predecessors(self.engine, self.entity).items():
-            place = stored_place(self.engine, state)
-            self.outcome.warn(f"This table starts empty. {key} still has its data at {place}.")
+        for warning in describe_predecessors(self.engine, self.entity):
+            self.outcome.warn(warning)
 
     def _recover_state(self, stored: State | None) -> State:
         """Return the state that describes the table now, and warn of changes made outside a run.
