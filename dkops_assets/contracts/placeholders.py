@@ -37,6 +37,10 @@ class Secrets:
             if _SECRET_KEY.search(key) and value.lower() not in ("true", "false"):
                 self.add(value)
 
+    def add_all(self, other: "Secrets") -> None:
+        """Hide all that another environment hides, as its paths may appear in our messages."""
+        self._labels = other._labels | self._labels
+
     def redact(self, text: str) -> str:
         """Return the text with each known secret, and each credential in a URL, hidden."""
         if self._labels:

@@ -15,7 +15,7 @@ from dkops_assets.contracts.settings import is_url
 from dkops_assets.graph.model import Entity, Input, Key
 
 # The URL schemes that reach the same files as another.
-_SAME_SCHEME = {"s3a": "s3", "s3n": "s3", "abfs": "abfss"}
+SAME_SCHEME = {"s3a": "s3", "s3n": "s3", "abfs": "abfss"}
 
 
 @dataclass
@@ -121,7 +121,7 @@ class Locations:
             return self._resolve_links(path).split(os.sep)
         scheme, _, rest = path.partition(":")
         normal_path = posixpath.normpath(f"/{rest.lstrip('/')}")
-        return [f"{_SAME_SCHEME.get(scheme, scheme)}:", *normal_path.split("/")]
+        return [f"{SAME_SCHEME.get(scheme, scheme)}:", *normal_path.split("/")]
 
     def _resolve_links(self, path: str) -> str:
         """Return a local path with its symbolic links followed, like `os.path.realpath`.
