@@ -102,6 +102,10 @@ class ErasureList:
                 hashes.setdefault(form, []).append(digest[:HASH_LENGTH])
         return ErasureList(self.key, {subject: hashes})
 
+    def includes(self, other: "ErasureList") -> bool:
+        """Tell whether this list has the key and all hashes of another, as a later copy does."""
+        return self.key == other.key and self.combine_with(other).size == self.size
+
     def combine_with(self, other: "ErasureList") -> "ErasureList":
         """Return a list with the hashes of both. A subject's `tables` in `other` replace ours."""
         hashes = {subject: dict(by_form) for subject, by_form in self.hashes.items()}
@@ -120,9 +124,29 @@ def erasure_folder(engine: Engine) -> str:
 def load_erasure_list(engine: Engine) -> ErasureList | None:
     """Read the erasure list, or return None if nobody was ever erased.
 
+    An environment with `defer_to` obeys the list of the environment that it defers to.
+
     Raises:
         StateError: If the list is missing, damaged, older than its marks, or of a newer format.
+            Also if a deferring environment has erased people whom that list lacks.
     """
+    own = _read_erasure_list(engine)
+    deferral = engine.project.deferral
+    if not deferral:
+        return own
+    theirs = _read_erasure_list(deferral.production_engine)
+    if own and not (theirs and theirs.includes(own)):
+        marks = " and ".join(_list_mark_paths(engine))
+        raise StateError(
+            f'"{engine.settings.env}" has erased people by itself, and now obeys only the erasures '
+            f'of "{deferral.env}". Loading could bring those people back.\n'
+            f'Erase them in "{deferral.env}". Then delete {erasure_folder(engine)}, {marks}.'
+        )
+    return theirs
+
+
+def _read_erasure_list(engine: Engine) -> ErasureList | None:
+    """Read and verify the list that the engine's own environment keeps, if it keeps one."""
     folder = erasure_folder(engine)
     marks = _read_marks(engine)  # first, since they are written last
     data = engine.storage.read(f"{folder}/list.json")

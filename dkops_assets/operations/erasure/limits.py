@@ -4,6 +4,7 @@ These do not make `dkops erase` fail. The places that do are found in `remaining
 *marked* column is one that identifies a subject who is being erased.
 """
 
+import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from dkops_assets.engine.session import Engine
@@ -37,6 +38,8 @@ def describe_limits(
     for entity in affected:
         if entity.is_view:
             continue  # It holds no rows.
+        if engine.project.is_deferred(entity):
+            continue  # The receipt of the environment that has the table tells of it.
         if graph.is_managed_here(entity):
             count = counts.get(str(entity.key), ErasureFindings())
             yield from _describe_table_limits(engine, entity, marked, count)
@@ -63,9 +66,23 @@ def describe_limits(
                 f"The consumer {consumer.key} may have kept copies of what it read, "
                 "or exported elsewhere."
             )
+    yield from _describe_deferring_environments(engine)
     yield "Ledgers keep the names of Landing's files, also if a name holds the subject."
     yield "Dagster's history, Spark's and Dagster's logs, and alerts that were sent may quote rows."
     yield "Backups, and the earlier versions of objects in a bucket that keeps them."
+
+
+def _describe_deferring_environments(engine: Engine) -> Iterator[str]:
+    """Yield a sentence for each environment that builds tables from this one's data."""
+    settings = engine.settings
+    for name, environment in settings.project.environments.items():
+        if environment.defer_to == settings.env:
+            command = shlex.join(["dkops", "erase", "--resume", "--env", name])
+            yield (
+                f'The environment "{name}" defers to this one, and was not changed. Its own tables '
+                "and exports lose the subject at its next run, but their old versions do not. "
+                f"`{command}` does both, and is needed on each machine that has such a lake."
+            )
 
 
 def _find_marked_columns(engine: Engine, subjects: Collection[str]) -> _MarkedColumns:

@@ -7,6 +7,9 @@ Once the list is saved, no step needs a value, and each is safe to repeat. That 
 
 To *purge* a table is to delete the old files and log entries from which its deleted rows could
 still be recovered.
+
+An environment with `defer_to` has no list of its own, and so can only resume: it takes the other
+environment's list through the same steps, on the tables that it has built itself.
 """
 
 from collections.abc import Callable, Collection
@@ -30,6 +33,7 @@ from dkops_assets.operations.erasure.limits import describe_limits
 from dkops_assets.operations.erasure.purge import has_data, purge_all, run_removal
 from dkops_assets.operations.erasure.remaining_data import find_marked_tables, find_remaining_data
 from dkops_assets.operations.erasure.request import ErasureRequest
+from dkops_assets.runner.deferred_run import discard_leftover
 from dkops_assets.runner.erased_rows import SubjectRows, delete_erased
 from dkops_assets.runner.flow_run import load_read_only_view
 from dkops_assets.runner.gate import admit
@@ -79,10 +83,13 @@ def erase(
         note: Is called with each line of progress.
 
     Raises:
-        ContractError, DataError: The request is invalid, or there is nothing to resume.
+        ContractError, DataError: The request is invalid, there is nothing to resume, or the
+            environment defers to another, in which people must be erased.
         StateError: The erasure to be resumed had not saved its values.
         OwnershipError: A table belongs to another environment.
     """
+    if request:
+        _refuse_deferring_environment(engine)
     with engine.errors(masked=True), ExitStack() as stack:
         values = request.spell_values(engine) if request else []
         if not dry_run:
@@ -105,6 +112,17 @@ def erase(
         return erasure.perform(stored, requested, unfinished)
 
 
+def _refuse_deferring_environment(engine: Engine) -> None:
+    """Raise ContractError under `defer_to`, as the tables read elsewhere would keep the person."""
+    deferral = engine.project.deferral
+    if deferral:
+        raise ContractError(
+            f'Nothing was erased. "{engine.settings.env}" reads the tables of "{deferral.env}", '
+            "which it never changes, and follows the erasures that are made there.\n"
+            f"Erase with --env {deferral.env}. Then run {resume_erasure_command(engine.project)}."
+        )
+
+
 def _require_resumable(stored: ErasureList | None, unfinished: UnfinishedErasure | None) -> None:
     """Raise unless there is a saved erasure list, and it has the last erasure's values."""
     saved_size = stored.size if stored else 0
@@ -114,6 +132,12 @@ def _require_resumable(stored: ErasureList | None, unfinished: UnfinishedErasure
         )
     if not stored:
         raise ContractError("Nobody has been erased from this lake, so there is nothing to resume.")
+
+
+def _is_changed_here(engine: Engine, entity: Entity) -> bool:
+    """Tell whether this environment may change an entity's table: it is ours, and not deferred."""
+    project = engine.project
+    return project.graph.is_managed_here(entity) and not project.is_deferred(entity)
 
 
 class _Erasure:
@@ -146,7 +170,7 @@ class _Erasure:
         self._tables = [
             entity
             for entity in self._affected
-            if graph.is_managed_here(entity) and has_data(engine, entity)
+            if _is_changed_here(engine, entity) and has_data(engine, entity)
         ]
 
     def require_own_lake(self) -> None:
@@ -160,7 +184,7 @@ class _Erasure:
         for entity in entities:
             try:
                 with engine.errors(masked=True):
-                    if engine.project.graph.is_managed_here(entity):
+                    if _is_changed_here(engine, entity):
                         admit(engine, entity, only_removes=True)
             except OwnershipError as error:
                 raise OwnershipError(f"Nothing was erased. {error}") from error
@@ -187,6 +211,7 @@ class _Erasure:
         assert erasure_list
 
         self._errors.clear()  # a fault that lasts is met again below
+        self._discard_leftovers()
         for entity in self._tables:
             is_deleted = self._erase_from(entity, erasure_list, counts)
             if not is_deleted:
@@ -209,6 +234,17 @@ class _Erasure:
         if not receipt.failures:
             mark_finished(engine)
         return receipt
+
+    def _discard_leftovers(self) -> None:
+        """Delete the tables that this environment once built of entities that it now defers."""
+        engine = self._engine
+        for entity in self._affected:
+            try:
+                with engine.errors(masked=True):
+                    if engine.project.is_deferred(entity) and discard_leftover(engine, entity):
+                        self._note(f"Deleted this environment's earlier table of {entity.key}.")
+            except DkopsError as error:
+                self._errors[entity.key] = str(error)
 
     def _format_table_names(self) -> str:
         if not self._tables:
@@ -262,7 +298,8 @@ class _Erasure:
             list_size=extended.size,
         )
         save_unfinished(engine, begun)
-        save_erasure_list(engine, extended)
+        if not engine.project.deferral:
+            save_erasure_list(engine, extended)
         save_unfinished(engine, replace(begun, found=counts))
         return counts
 
