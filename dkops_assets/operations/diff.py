@@ -1,34 +1,36 @@
 """Finds and reads the two sides of `dkops diff`, and hands their rows to the comparison.
 
 A *side* is what one argument names: a table, one of its versions (`orders@3`), what a rebuild
-would give (`orders@new`), or files.
+would give (`orders@new`), the table that another environment reads (`orders@prod`), or files.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dkops_assets.bronze.landing.listing import list_landing
 from dkops_assets.bronze.staging.loose_files import read_loose_files
 from dkops_assets.contracts.models.source import Source
-from dkops_assets.contracts.settings import is_url, resolve_path
+from dkops_assets.contracts.settings import Settings, is_url, resolve_path
 from dkops_assets.contracts.types.spark_types import STRING, Type, quote_name
 from dkops_assets.engine.frames import read_column_types
 from dkops_assets.engine.session import Engine
 from dkops_assets.engine.sql import any_of, quote_literal
-from dkops_assets.errors import ContractError, DataError, did_you_mean
+from dkops_assets.errors import ContractError, DataError, StateError, did_you_mean
 from dkops_assets.exports.lines import FORMULA
 from dkops_assets.formats.binary.parquet import ParquetFile
 from dkops_assets.formats.content.archives import open_unpacked
 from dkops_assets.formats.content.member_globs import is_archive_name
 from dkops_assets.formats.limits import UnreadableFile
 from dkops_assets.formats.registry import FORMATS, find_format_to_diff
-from dkops_assets.graph.model import Entity, Place
+from dkops_assets.graph.model import Entity, Key, Place
+from dkops_assets.graph.project import Project, inspect_project
+from dkops_assets.graph.table_references import TableReference
 from dkops_assets.graph.technical_columns import HISTORY, RESCUED, hidden_columns, technical_columns
 from dkops_assets.operations.scratch_build import compute_rebuilt_rows, rebuild_upstream_in_scratch
 from dkops_assets.storage.files import FileInfo
@@ -55,6 +57,7 @@ class Side:
         version: The version of `table` to read. None means the latest.
         files: The files, if the side is neither an entity nor a table.
         format: The name of the files' format.
+        env: The environment that was named after the entity, if it is not the command's own.
     """
 
     entity: Entity | None = None
@@ -63,6 +66,7 @@ class Side:
     files: tuple[FileInfo, ...] = ()
     format: str = "delta"
     view: PinnedInput | None = None
+    env: str | None = None
 
     @property
     def has_json_types(self) -> bool:
@@ -101,7 +105,8 @@ def diff(
         difference = diff(engine, "gold_sales", "gold_sales@new", keys=["day"], tolerance=0)
 
     Args:
-        first, second: Each is an entity's name or a path, perhaps with `@version` or `@new`.
+        first, second: Each is an entity's name or a path, perhaps with `@version`. An entity may
+            also have `@new`, or `@` and an environment.
         keys: The columns by which the rows of the two sides are paired.
         tolerance: How far two numbers may differ and still count as equal.
         upstream: For a side with `@new`, first rebuild its outdated inputs in scratch space.
@@ -135,8 +140,11 @@ def diff(
 
 def _resolve_side(engine: Engine, argument: str) -> Side:
     """Return the entity, table or files that a command-line argument names."""
-    name, version = _split_version(argument)
+    name, version = _split_version(argument, engine.settings.project.environments)
     path = resolve_path(name, Path.cwd())
+    is_environment = version not in ("", "new") and not version.isdigit()
+    if is_environment:
+        return _resolve_in_environment(engine, engine.project.entity(name), version)
     if _is_entity_name(engine, name, path):
         entity = engine.project.entity(name)
         if version == "new":
@@ -170,14 +178,61 @@ def _resolve_side(engine: Engine, argument: str) -> Side:
     return Side(files=tuple(files), format=format_name)
 
 
-def _split_version(argument: str) -> tuple[str, str]:
-    """Split `name@version` into the name, and a number, "new" or empty text."""
+def _split_version(argument: str, environments: Collection[str]) -> tuple[str, str]:
+    """Split `name@version` into the name, and a number, "new", an environment or empty text."""
     name, at_sign, version = argument.rpartition("@")
-    if not at_sign or not (version.isdigit() or version.isalpha()):
-        return argument, ""  # any @ is part of a path, as in abfss://container@account/...
-    if version != "new" and not version.isdigit():
-        raise ContractError(f'"{argument}": after the @ comes a version number, or "new".')
-    return name, version
+    if at_sign and (version == "new" or version.isdigit() or version in environments):
+        return name, version
+    if at_sign and version.isalpha():
+        raise ContractError(
+            f'"{argument}": after the @ comes a version number, "new" or an environment.'
+            f"{did_you_mean(version, ['new', *environments])}"
+        )
+    return argument, ""  # any @ is part of a path, as in abfss://container@account/...
+
+
+def _resolve_in_environment(engine: Engine, entity: Entity, env: str) -> Side:
+    """Return the table that an environment reads for an entity, opened with our own credentials.
+
+    Raises:
+        ContractError, StateError: That environment has no such table, or its path is not known.
+    """
+    if env == engine.settings.env:
+        return _resolve_side(engine, str(entity.key))
+    theirs = Engine(_load_environment(engine.settings, env)).project
+    twin = theirs.graph.entities.get(entity.key)
+    if not twin or twin.is_view:
+        raise ContractError(
+            f'"{env}" stores no table of {entity.name}. Compare the tables that it is made from.'
+        )
+    place = theirs.reference_to(twin).place
+    if place.location and not engine.settings.platform.manages_tables:
+        place = Place(place.location)  # Our catalog need not know the other environment's names.
+    # Spark has yet to start, and gets the jars and settings for all places that the project reads.
+    key = Key(entity.key.domain, f"{entity.name}@{env}")
+    engine.project = engine.project.redirect(TableReference(key, place))
+    table = open_table(engine, place)
+    if not table:
+        raise StateError(f'{entity.name} has no table in "{env}", at {place}. Run it there first.')
+    return Side(entity, table, env=env)
+
+
+def _load_environment(settings: Settings, env: str) -> Project:
+    """Load the project as another environment sees it, but with our `storage_options`.
+
+    Raises:
+        ContractError: The path of that environment's lake needs a variable that is not set.
+    """
+    other = inspect_project(settings.root, env)
+    settings.placeholders.secrets.add_all(other.settings.placeholders.secrets)
+    if "${" in other.settings.path("lake"):
+        raise ContractError(
+            f"{other.label(settings.file)}: environments.{env}.paths.lake needs an environment "
+            "variable that is not set. Export it."
+        )
+    our_access = {"storage_options": settings.environment.storage_options}
+    environment = other.settings.environment.model_copy(update=our_access)
+    return replace(other, settings=replace(other.settings, environment=environment))
 
 
 def _is_entity_name(engine: Engine, name: str, path: str) -> bool:
@@ -272,10 +327,10 @@ def _drop_what_csv_loses(frame: DataFrame) -> DataFrame:
 def _drop_load_columns(frame: DataFrame, side: Side, other: Side) -> DataFrame:
     """Drop the technical columns that say when and from where the rows of `side` were loaded.
 
-    They are compared only if both sides are stored tables. The columns of a row's history always
-    stay, and rescued data stays if the other side is an entity too.
+    They are compared only if both sides are stored tables of one environment. The columns of a
+    row's history always stay, and rescued data stays if the other side is an entity too.
     """
-    if not side.entity or (side.table and other.table):
+    if not side.entity or (side.table and other.table and side.env == other.env):
         return frame
     # HISTORY is `_valid_from`, `_valid_to` and `_is_current`. RESCUED is `_rescued_data`.
     dropped = set(technical_columns(side.entity.table, side.entity.ingestion)) - set(HISTORY)
