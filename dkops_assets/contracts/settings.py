@@ -165,7 +165,11 @@ def load_settings(loader: Loader, env: str | None) -> Settings:
     # The other keys are validated again, now that their placeholders can be filled.
     other_keys = as_written.model_dump(exclude={"paths", "catalogs"})
     filled = loader.validate(Environment, other_keys, file, within=("environments", name))
-    environment = filled or Environment()
+    # If a secret is not set, the keys that decide where tables are must still hold: another
+    # environment, which lacks that secret, may be loading this one to find its tables.
+    environment = filled or Environment(
+        runtime=as_written.runtime, use_catalog=as_written.use_catalog, defer_to=as_written.defer_to
+    )
     placeholders.secrets.add_options(environment.storage_options | environment.spark.conf)
     placeholders.secrets.add(environment.alerts.webhook or "")
     if environment.spark.master and environment.spark.remote:

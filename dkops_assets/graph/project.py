@@ -19,6 +19,7 @@ from dkops_assets.contracts.models.policy import Policy
 from dkops_assets.contracts.settings import Settings, find_root, load_settings, resolve_path
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.graph.building.builder import build_graph
+from dkops_assets.graph.checks.deferral import check_separate_places
 from dkops_assets.graph.model import Consumer, Entity, Graph, Input, Key
 from dkops_assets.graph.table_references import TableReference, state_folder_of
 
@@ -42,6 +43,7 @@ class Project:
         redirects: The entities that are read elsewhere than their contracts say.
         deferral: Decides which tables are read in the environment that `defer_to` names. That
             depends on the lake, so only an engine's project has it.
+        production: The same contracts as the environment that `defer_to` names sees them.
     """
 
     settings: Settings
@@ -52,6 +54,7 @@ class Project:
     files: frozenset[Path]
     redirects: Mapping[Key, TableReference] = field(default_factory=dict)
     deferral: "Deferral | None" = None
+    production: "Project | None" = None
 
     def __repr__(self) -> str:
         return f"Project({str(self.settings.root)!r}, env={self.settings.env!r})"
@@ -232,9 +235,16 @@ def read_project(loader: Loader, env: str | None) -> Project:
         policy = loader.load(Policy, policy_file) or policy
         loader.report_all(policy_file, policy.mistakes())
     graph = build_graph(loader, settings)
-    return Project(
-        settings, graph, policy, policy_file, tuple(loader.findings), frozenset(loader.files)
-    )
+    production = None
+    if settings.environment.defer_to:
+        # Its mistakes stay with its own loader, so its secrets need not be set here.
+        their_loader = Loader(loader.root, relocate=loader.relocate)
+        production = read_project(their_loader, settings.environment.defer_to)
+        settings.placeholders.secrets.add_all(production.settings.placeholders.secrets)
+        check_separate_places(loader, settings, graph, production.settings, production.graph)
+    mistakes = tuple(loader.findings)
+    files = frozenset(loader.files)
+    return Project(settings, graph, policy, policy_file, mistakes, files, production=production)
 
 
 def load_project(folder: str | Path | None = None, env: str | None = None) -> Project:
