@@ -7,6 +7,7 @@ names it, or if too little else has changed to leave a doubt. Nothing here write
 """
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
@@ -143,14 +144,19 @@ def find_stored_reference(engine: Engine, entity: Entity) -> TableReference:
     )
 
 
-def require_moved_inputs(engine: Engine, reader: Entity | Consumer) -> None:
+def require_moved_inputs(
+    engine: Engine, reader: Entity | Consumer, is_moved: Callable[[Key], bool] = lambda _: False
+) -> None:
     """Check that no table which a run reads still lies under the name in its `renamed_from`.
+
+    Args:
+        is_moved: Tells which tables a rehearsal has moved, although the lake does not show that.
 
     Raises:
         StateError: One does. The reader would take it for empty.
     """
     for source in engine.project.graph.list_tables_touched(reader):
-        if source.key == reader.node or not source.table.renamed_from:
+        if source.key == reader.node or not source.table.renamed_from or is_moved(source.key):
             continue
         reference = engine.project.reference_to(source)
         if reference.is_read_only or reference.place != source.place:
