@@ -1,5 +1,6 @@
 """Finds the formats and clouds that a project uses, which decide Spark's jars and settings."""
 
+from dkops_assets.graph.model import Place
 from dkops_assets.graph.project import Project
 from dkops_assets.storage.options import Cloud, cloud_of
 
@@ -26,11 +27,17 @@ def find_clouds(project: Project) -> list[Cloud]:
 
 
 def _list_paths(project: Project) -> list[str]:
-    """Return the paths of the project's folders, tables, inputs and enabled feeds."""
+    """Return the paths of the project's folders, tables, inputs and enabled feeds.
+
+    The tables that it reads in other environments count too, and their feeds do not.
+    """
     paths = [project.settings.path(name) for name in ("lake", "checkpoint", "ops")]
+    places: list[Place | None] = [reference.place for reference in project.redirects.values()]
+    for environment in filter(None, [project, project.production]):
+        for entity in environment.graph.entities.values():
+            places += [entity.place, *(source.place for source in entity.inputs)]
+    paths += [place.location for place in places if place and place.location]
     for entity in project.graph.entities.values():
-        places = [entity.place, *(source.place for source in entity.inputs)]
-        paths += [place.location for place in places if place and place.location]
         ingest = entity.kind.ingest
         if ingest and ingest.path and not entity.paused:
             paths.append(ingest.path)

@@ -15,6 +15,7 @@ from dataclasses import asdict, dataclass, replace
 from pydantic import TypeAdapter
 
 from dkops_assets.contracts.fingerprints import fingerprint
+from dkops_assets.deferral.own_tables import load_basis
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
 from dkops_assets.graph.commands import resume_erasure_command
@@ -62,7 +63,9 @@ def following_production_erasures(run: FlowRun) -> Iterator[None]:
     token = fingerprint(erased.identity, erased.size, is_unfinished(deferral.production_engine))
     followed = _load_followed(engine, run.entity.key)
     had_rows = run.state.cursor is not None or run.state.pending is not None
-    is_behind = had_rows and followed.token != token
+    basis = load_basis(engine, run.entity.key)
+    is_copy = bool(basis and basis.copy)  # An erasure has such a Bronze table copied anew.
+    is_behind = had_rows and not is_copy and followed.token != token
     if is_behind and _keeps_rows(run):
         run.options = replace(run.options, full_refresh=True)
         run.outcome.details["rebuild"] = f'an erasure in "{deferral.env}"'
