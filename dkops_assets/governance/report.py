@@ -14,6 +14,10 @@ from dkops_assets.governance.rules.protection import is_forbidden
 from dkops_assets.graph.model import Consumer, Entity, Key
 from dkops_assets.graph.places import resolve_lake_path
 
+# The rules that a run does not warn of. An unread column says nothing about the rows, and a write
+# warns by itself of each column that it leaves out.
+_CHECK_ONLY_RULES = ("gold_columns_read", "columns_declared")
+
 
 @dataclass(frozen=True)
 class Report:
@@ -32,6 +36,16 @@ class Report:
     def get_own_findings(self, key: Key) -> list[Finding]:
         """Return an entity's own findings, but none of a consumer or flow with the same name."""
         return list(self._by_entity.get(key, ()))
+
+    def list_run_findings(self, key: Key) -> list[Finding]:
+        """Return an entity's own findings, without the warnings that only `dkops check` gives."""
+        levels = self._review.policy.rules.items()
+        enforced = {rule for rule, level in levels if level == "error"}
+        return [
+            finding
+            for finding in self.get_own_findings(key)
+            if finding.rule not in _CHECK_ONLY_RULES or finding.rule in enforced
+        ]
 
     def gate(self, key: Key) -> list[Finding]:
         """Return the errors that stop an entity from being written.
@@ -61,7 +75,7 @@ class Report:
     def list_write_findings(self, key: Key) -> list[Finding]:
         """Return what a write's `governance` check reports: all that stops it, and its warnings."""
         return self.gate(key) + [
-            finding for finding in self.get_own_findings(key) if finding.severity != "error"
+            finding for finding in self.list_run_findings(key) if finding.severity != "error"
         ]
 
     def list_export_findings(self, consumer: Consumer) -> list[Finding]:

@@ -155,7 +155,7 @@ class Scope:
         For a flow that includes the errors upstream, because they stop its write.
         """
         if entity.external:
-            return self.report.get_own_findings(entity.key)
+            return self.report.list_run_findings(entity.key)
         return self.report.list_write_findings(entity.key)
 
     def find_downstream(

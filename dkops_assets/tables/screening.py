@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.frames import join_on, read_column_types
 from dkops_assets.engine.sql import hash_of, row_json
+from dkops_assets.graph.commands import sync_command
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.technical_columns import KEY_HASH
 from dkops_assets.tables.inputs import PinnedInput, read_parent_tables
@@ -117,8 +118,9 @@ class _Screening:
         # The columns whose values must not appear in a message.
         self._hidden = staging.engine.privacy.hidden(entity)
         stored_types = stored.types if stored else None
+        command = sync_command(staging.engine.project, entity) if entity.kind.code_file else None
         # How the frame's columns are cast to the contract's.
-        self._fit = fit_frame(frame, entity.table, entity.name, stored_types, self._hidden)
+        self._fit = fit_frame(frame, entity.table, entity.name, stored_types, self._hidden, command)
         self._merge_keys = mode.keys if isinstance(mode, Merge) else ()
         # The columns by which a message names a row.
         self._row_keys = entity.table.primary_key or self._merge_keys

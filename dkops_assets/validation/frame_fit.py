@@ -215,11 +215,13 @@ def fit_frame(
     label: str,
     stored: StoredTypes = None,
     hidden: Container[str] = (),
+    sync_command: str | None = None,
 ) -> Fit:
     """Plan how a frame fills a table: its declared columns, and with `merge_schema` the rest.
 
     Args:
         label: The table's name, for the error.
+        sync_command: The command that declares the frame's columns, if it is a flow's result.
 
     Raises:
         SchemaError: If a column is missing, misspelt, repeated, or of a type that cannot be cast.
@@ -240,14 +242,16 @@ def fit_frame(
         _fit_undeclared_columns(fit, undeclared, stored, hidden)
     elif undeclared:
         fit.problems += _find_misspellings("", fit.defaults, undeclared)
+        declare = f"Declare with {sync_command}" if sync_command else "Declare"
         fit.warnings.append(
             f"{', '.join(undeclared)}: not in the contract, so not written. "
-            'Declare, or set "merge_schema".'
+            f'{declare}, or set "merge_schema".'
         )
     if fit.problems:
-        raise wrong_shape_error(
-            label, fit.problems + _describe_invalid_values(frame, fit), MEND_ADVICE
-        )
+        advice = MEND_ADVICE
+        if sync_command:
+            advice += f" {sync_command} declares the columns that the flow gives."
+        raise wrong_shape_error(label, fit.problems + _describe_invalid_values(frame, fit), advice)
     return fit
 
 

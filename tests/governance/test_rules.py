@@ -80,6 +80,9 @@ def python_copy(mesh):
 ONLY_TEAMS = policy(access={"confidential": ["sales", "web_shop", "finance"]})
 READS_SILVER = {"data_contract": {"inputs": [{"entity": "silver_orders", "domain": "sales"}]}}
 
+# For the cases in which a `*` gives more columns than are declared.
+MAY_LEAVE_OUT = policy(rules={"columns_declared": "off"})
+
 BREACHES = [
     ("contract_declared", E, "bare", write("sales/flows/gold/bare/flow.py", "")),
     ("contract_declared", E, "bare", write("sales/flows/gold/bare/settings.yaml", {"retries": 3})),
@@ -163,12 +166,23 @@ BREACHES = [
     ),
     ("gold_is_read", W, "gold_best", site()),
     (
+        "columns_declared",
+        W,
+        "gold_totals",
+        totals("SELECT region, 1D amount, count(*) AS n FROM silver_orders GROUP BY 1"),
+    ),
+    (
         "gold_columns_read",
         W,
         "gold_totals",
         best("SELECT max(region) region FROM sales.gold_totals"),
     ),
-    ("gold_columns_read", W, "gold_totals", best("SELECT * FROM sales.gold_totals")),
+    (
+        "gold_columns_read",
+        W,
+        "gold_totals",
+        steps(MAY_LEAVE_OUT, best("SELECT * FROM sales.gold_totals")),
+    ),
     ("gold_columns_read", W, "gold_best", site({"entity": "gold_best", "columns": []})),
     ("mask_inherited", E, "gold_totals", masked_silver),
     (
@@ -207,7 +221,8 @@ NEAR_MISSES = [
     ("access", policy(access={"restricted": ["sales"]})),
     ("access", steps(ONLY_TEAMS, granted("finance"))),
     ("access", steps(ONLY_TEAMS, granted("everyone", operation="REVOKE"))),
-    ("gold_is_thin", copy("SELECT * FROM silver_orders", TOTALS)),
+    ("gold_is_thin", steps(MAY_LEAVE_OUT, copy("SELECT * FROM silver_orders", TOTALS))),
+    ("columns_declared", totals("SELECT REGION, 1D AS Amount FROM silver_orders")),
     (
         "gold_is_thin",
         copy("SELECT *, amount * 2 twice FROM silver_orders", f"{ORDERS}; twice DOUBLE"),

@@ -17,6 +17,7 @@ RuleName = Literal[
     "path_pattern",
     "input_resolves",
     "inputs_declared",
+    "columns_declared",
     "layer_order",
     "domain_boundary",
     "classification",

@@ -1,8 +1,9 @@
 """The governance rules. Each is a function that takes a `Review` and yields its breaches.
 
 `declarations.py` has the rules on what a flow says about itself, `inputs.py` those on who reads
-what, `protection.py` those on sensitive data, and `gold.py` those on what Gold publishes. A new
-rule is entered in `RULES` below, and in `RuleName` in `contracts/models/policy.py`.
+what, `protection.py` those on sensitive data, and `gold.py` those on what Gold publishes.
+`result_columns.py` compares a query's columns with the declared ones. A new rule is entered in
+`RULES` below, and in `RuleName` in `contracts/models/policy.py`.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,7 +11,7 @@ from collections.abc import Callable, Iterator
 from dkops_assets.contracts.finding import Severity
 from dkops_assets.contracts.models.policy import RuleName
 from dkops_assets.governance.review import Breach, Review
-from dkops_assets.governance.rules import declarations, gold, inputs, protection
+from dkops_assets.governance.rules import declarations, gold, inputs, protection, result_columns
 
 # Each rule's function, and its severity where the policy sets none.
 RULES: dict[RuleName, tuple[Callable[[Review], Iterator[Breach]], Severity]] = {
@@ -19,6 +20,7 @@ RULES: dict[RuleName, tuple[Callable[[Review], Iterator[Breach]], Severity]] = {
     "path_pattern": (declarations.check_path_pattern, "error"),
     "input_resolves": (inputs.check_input_resolves, "error"),
     "inputs_declared": (inputs.check_inputs_declared, "error"),
+    "columns_declared": (result_columns.check_columns_declared, "warning"),
     "layer_order": (inputs.check_layer_order, "error"),
     "domain_boundary": (inputs.check_domain_boundary, "error"),
     "classification": (protection.check_classification, "error"),

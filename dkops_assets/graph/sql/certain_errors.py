@@ -4,6 +4,7 @@ Where a refusal is not certain, nothing is reported: Spark still judges the quer
 """
 
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
@@ -94,6 +95,8 @@ def find_query_mistakes(
     result_names = _list_result_names(select, entity, query, entities)
     if result_names is None:
         return
+    is_name_shared = sum(key.entity == entity.name for key in entities) > 1
+    unique_name = str(entity.key) if is_name_shared else entity.name
     for column in entity.table.columns:
         names = {name.lower() for name in (column.name, column.renamed_from) if name}
         is_required = column.default is None and all(map(_PLAIN_NAME.fullmatch, names))
@@ -101,9 +104,36 @@ def find_query_mistakes(
             message = (
                 f'the query does not give "{column.name}", which {entity.name} declares. '
                 "Name a result column so with AS, "
-                f'or give it a "default" in {entity.table_file.name}.'
+                f'give it a "default" in {entity.table_file.name}, '
+                f"or remove it with `dkops sync {shlex.quote(unique_name)}`."
             )
             yield message, 1
+
+
+def list_certain_result_names(
+    entity: Entity, query: Query, entities: Mapping[Key, Entity]
+) -> list[str]:
+    """Return the names of the columns that a SQL flow's result is sure to have. It may have more.
+
+    Args:
+        entity: The table that the flow fills.
+        query: The flow's query.
+        entities: The tables of the project, where a `*` finds its columns.
+    """
+    select = _get_first_select(query)
+    if not select:
+        return []
+    names = {}
+    for projection in select.expressions:
+        if isinstance(projection, exp.Alias | exp.Column) and not projection.is_star:
+            names[projection.output_name.lower()] = projection.output_name
+    if select.is_star and not _makes_unforeseeable_names(query):
+        resolved = _resolve(entity, query, entities)
+        for name in resolved.result.columns if resolved else ():
+            # The resolver makes up names for wildcards, and `_col_1` for an unnamed expression.
+            if _PLAIN_NAME.fullmatch(name) and not name.startswith("_col_"):
+                names.setdefault(name, name)
+    return list(names.values())
 
 
 def _makes_unforeseeable_names(query: Query) -> bool:
