@@ -7,6 +7,7 @@ import json
 import os
 import sys
 from collections import Counter
+from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -189,25 +190,60 @@ def _render_map(data_map: dict[str, Any], style: str) -> str:
 
 
 @command("ls")
-def ls_command(invocation: Invocation) -> None:
+@click.option(
+    "--format",
+    "style",
+    type=click.Choice(["table", "duckdb"]),
+    help="duckdb prints SQL that creates a view of each Gold table, without masked columns.",
+)
+@click.option(
+    "--include-sensitive",
+    is_flag=True,
+    help="With duckdb, also give views of confidential and restricted tables.",
+)
+def ls_command(invocation: Invocation, style: str | None, include_sensitive: bool) -> None:
     """List the entities, and where they are stored."""
+    if invocation.as_json and style:
+        raise click.UsageError(f"--json and --format {style} contradict each other.")
+    if include_sensitive and style != "duckdb":
+        raise click.UsageError("--include-sensitive needs --format duckdb.")
     project = invocation.load()
+    if style == "duckdb":
+        _print_duckdb_views(invocation, project, include_sensitive)
+        return
     classifications = evaluate(project).classification
     entries = []
     rows = []
     for key, entity in project.graph.listed.items():
         classification = classifications.get(key)
+        location = quarantine_location = None
+        short_location = "a view, not stored"
+        if not entity.is_view:
+            location = invocation.redact(str(entity.place))
+            quarantine_location = invocation.redact(str(entity.quarantine))
+            short_location = str(entity.place).removeprefix(f"{project.settings.root}/")
         entries.append(
             {
                 "domain": key.domain,
                 "entity": key.entity,
                 "tier": entity.tier,
                 "classification": classification,
-                "location": invocation.redact(str(entity.place)),
-                "quarantine_location": invocation.redact(str(entity.quarantine)),
+                "location": location,
+                "quarantine_location": quarantine_location,
             }
         )
-        short_location = str(entity.place).removeprefix(f"{project.settings.root}/")
         rows.append((key.domain, key.entity, entity.tier, classification, short_location))
     invocation.print_json(entries)
     invocation.print_table(("domain", "entity", "tier", "classification", "location"), rows)
+
+
+def _print_duckdb_views(invocation: Invocation, project: Project, include_sensitive: bool) -> None:
+    """Print the script on standard output, in UTF-8, and what it leaves out on standard error."""
+    from dkops_assets.engine.session import Engine
+    from dkops_assets.operations.duckdb_views import write_view_script
+
+    with closing(Engine(project, verbose=invocation.verbose)) as engine, engine.errors():
+        script = write_view_script(engine, include_sensitive)
+    click.echo(script.sql.encode(), nl=False)
+    for note in script.notes:
+        invocation.print_note(note)

@@ -5,6 +5,7 @@ These files only read:
     report/           `dkops report`: what is wrong now, and each table's history, as a page.
     query             `dkops sql`: a read-only query over the entities.
     trace/            `dkops trace`: the input rows, events and files behind some rows.
+    duckdb_views      `dkops ls --format duckdb`: the SQL of a view of each Gold table.
     diff, file_diff   `dkops diff`, of rows and of a consumer's files.
     scratch_build     what today's contracts would give, built outside the lake.
     rehearsal/        what a run would change, found by making it on copies outside the lake.
