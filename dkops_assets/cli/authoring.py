@@ -1,12 +1,13 @@
-"""The commands that write contracts for the user: `init`, `infer`, `new` and `odcs`.
+"""The commands that write contracts for the user: `init`, `infer`, `new`, `sync` and `odcs`.
 
-None overwrites a file. The package `dkops_assets.authoring` does the work.
+Only `sync` edits a contract that exists. The package `dkops_assets.authoring` does the work.
 """
 
 from __future__ import annotations
 
 import shlex
 from contextlib import closing
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -199,6 +200,37 @@ def new_gold_command(invocation: Invocation, name: str, sql: str, domain: str | 
 @click.group("new", commands=[new_domain_command, new_silver_command, new_gold_command])
 def new_command() -> None:
     """Write contracts that run as they are. None is overwritten."""
+
+
+@command("sync")
+@click.argument("name", metavar="ENTITY")
+@click.option(
+    "--retype", is_flag=True, help="Also replace the declared types that the result is cast to."
+)
+def sync_command(invocation: Invocation, name: str, retype: bool) -> int:
+    """Make a flow's declared columns those of its SQL or Python."""
+    from dkops_assets.authoring.column_sync import sync_columns
+    from dkops_assets.engine.session import Engine
+
+    project = invocation.load()
+    entity = project.entity(name)
+    with closing(Engine(project, verbose=invocation.verbose)) as engine:
+        synced = sync_columns(engine, entity, retype)
+
+    if synced.changes:
+        invocation.print_text(f"updated {synced.file}")
+    else:
+        invocation.print_text(f"{synced.file} declares the columns of {entity.name} already.")
+    for change in synced.changes:
+        invocation.print_text(f"  {change}")
+    for note in synced.notes:
+        invocation.print_text(f"note: {note}")
+    if synced.errors:
+        invocation.print_text(f"\nMend these before {entity.name} and its readers can run:")
+    for error in synced.errors:
+        invocation.print_text(format_finding(error))
+    invocation.print_json({"entity": entity.name, **asdict(synced)})
+    return 1 if synced.errors else 0
 
 
 @command("import")

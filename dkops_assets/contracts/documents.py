@@ -19,11 +19,11 @@ MAX_BYTES = 8 * 2**20
 _SAFE_DEPTH = 2000
 # UTF-32 comes first, since its little-endian mark starts with that of UTF-16.
 _BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF8, "utf-8"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
 _NON_BREAKING_SPACE = "\u00a0"
 # For a syntax error: a pattern that shows a common cause near the line, and the advice for it.
@@ -106,7 +106,11 @@ def read_document(path: Path, with_numbers: bool = False) -> dict[str, Any]:
     Raises:
         UnreadableDocument: The file cannot be read or parsed, or holds a list or a single value.
     """
-    text = read_text(path)
+    return parse_document(read_text(path), path, with_numbers)
+
+
+def parse_document(text: str, path: Path, with_numbers: bool = False) -> dict[str, Any]:
+    """Return the keys and values that a file would have with this text, as `read_document` does."""
     try:
         if path.suffix.lower() == ".json" and text.strip():
             document = _parse_json(text, with_numbers)
@@ -150,17 +154,26 @@ def decode_text(data: bytes) -> str:
     Raises:
         UnreadableDocument: The bytes are not text in any encoding that is tried.
     """
+    text, _ = decode_exactly(data)
+    text = text.lstrip("\ufeff").rstrip("\x1a")  # a byte-order mark, and DOS's end of file
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def decode_exactly(data: bytes) -> tuple[str, str]:
+    """Return a file's text, with its own marks and line ends, and the encoding that restores it.
+
+    Raises:
+        UnreadableDocument: The bytes are not text in any encoding that is tried.
+    """
     encodings = ["utf-8", "cp1252"]
     wide_or_marked = _detect_encoding(data)
     if wide_or_marked:
         encodings = [wide_or_marked]
     for encoding in encodings:
         try:
-            text = data.decode(encoding)
+            return data.decode(encoding), encoding
         except UnicodeDecodeError:
             continue
-        text = text.lstrip("\ufeff").rstrip("\x1a")  # a byte-order mark, and DOS's end of file
-        return text.replace("\r\n", "\n").replace("\r", "\n")
     raise UnreadableDocument("is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
 
 
