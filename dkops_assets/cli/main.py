@@ -26,6 +26,7 @@ _MODULE_OF_COMMAND = {
     "init": "authoring",
     "infer": "authoring",
     "new": "authoring",
+    "sync": "authoring",
     "odcs": "authoring",
     "files": "repairs",
     "accept": "repairs",
