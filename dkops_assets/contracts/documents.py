@@ -9,6 +9,8 @@ import json
 import os
 import re
 from collections.abc import Sequence
+from datetime import date, datetime
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -94,6 +96,52 @@ _NumberLoader.add_implicit_resolver(
 )
 _FLOAT = re.compile(r"^[-+]?[0-9]+(\.[0-9]+([eE][-+]?[0-9]+)?|[eE][-+]?[0-9]+)$")
 _NumberLoader.add_implicit_resolver("tag:yaml.org,2002:float", _FLOAT, list("-+0123456789"))
+
+
+class _TypedLoader(_TextLoader):
+    """A YAML loader for variables, which reads unquoted numbers, dates and times exactly.
+
+    `no`, `010`, `+34` and `12:30` stay text.
+    """
+
+
+def _construct_time(loader: Any, node: Any) -> date:
+    """Build a date, or a date with a time, or raise UnreadableDocument if there is no such one."""
+    try:
+        if len(node.value) == len("2027-06-30"):
+            return date.fromisoformat(node.value)
+        return datetime.fromisoformat(node.value)
+    except ValueError as error:
+        message = f'"{node.value}" is not a date or a time. If it is text, put quotes around it.'
+        raise UnreadableDocument(message, node.start_mark.line + 1) from error
+
+
+_DIGITS = list("-0123456789")
+_INTEGER = re.compile(r"^-?(0|[1-9][0-9]*)$")
+_DECIMAL = re.compile(r"^-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?$")
+_TIME = re.compile(r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[-+]\d\d:\d\d)?)?$")
+_TypedLoader.add_implicit_resolver("tag:yaml.org,2002:int", _INTEGER, _DIGITS)
+_TypedLoader.add_implicit_resolver("!decimal", _DECIMAL, _DIGITS)
+_TypedLoader.add_implicit_resolver("!time", _TIME, _DIGITS)
+_TypedLoader.add_constructor("!decimal", lambda loader, node: Decimal(node.value))
+_TypedLoader.add_constructor("!time", _construct_time)
+
+
+def read_typed_document(path: Path) -> dict[str, Any]:
+    """Return a file that `read_document` has accepted, with its numbers, dates and times typed.
+
+    A fraction is a `Decimal`. JSON has no dates.
+
+    Raises:
+        UnreadableDocument: The file cannot be read, or has a date that does not exist.
+    """
+    text = read_text(path)
+    document: dict[str, Any]
+    if path.suffix.lower() == ".json":
+        document = json.loads(text, parse_float=Decimal)
+    else:
+        document = yaml.load(text, _TypedLoader)
+    return document
 
 
 def read_document(path: Path, with_numbers: bool = False) -> dict[str, Any]:
