@@ -78,4 +78,5 @@ def _list_aggregates(checks: Sequence[Check]) -> list[str]:
 
 def _build_rule(check: Check) -> Rule:
     """Return the rule that words the failure of an aggregate check. It judges no single row."""
-    return Rule(check.name, check.name, f"{check.condition.strip()} is false", check.on_failure)
+    complaint = f"{check.written_condition.strip()} is false"
+    return Rule(check.name, check.name, complaint, check.on_failure)

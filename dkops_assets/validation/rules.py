@@ -187,7 +187,7 @@ def build_check_rule(
     return Rule(
         check=check.name,
         subject=check.name,
-        complaint=f"fails {condition.strip()}",
+        complaint=f"fails {check.written_condition.strip()}",
         action=check.on_failure,
         broken=f"{only_if} AND NOT {parenthesize(condition)}",
         sample=row_json(shown) if shown else None,

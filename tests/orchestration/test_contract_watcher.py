@@ -70,3 +70,10 @@ def test_a_busy_log_beside_the_project_file_does_not_hold_up_the_watcher(shop):
         if wait([answer], 0.2).done:
             break
     assert answer.result(timeout=0) is False
+
+
+def test_a_first_function_and_its_edit_are_noticed(shop):
+    changes = start_watching(shop)
+    for value in (1, 2):
+        shop.write("functions/one.sql", f"CREATE FUNCTION one() RETURNS INT RETURN {value}")
+        assert is_noticed(changes)

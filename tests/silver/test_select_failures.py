@@ -196,7 +196,7 @@ def events_of(shop, spec, **select):
         ("STRING!", "if(n = 2, raise_error('two'), 'a')", "two"),
         ("STRING", "regexp_extract(d, '(', 1)", "Unclosed group"),
         ("DATE", "to_date(d, 'yyyy-MM-dd {')", "reserved character"),
-        ("STRING", "no_such_function(d)", "no_such_function"),
+        ("STRING", "default.no_such_function(d)", "no_such_function"),
     ],
 )
 def test_any_other_failure_names_its_column(orders, kind, sql, cause):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Annotated, Literal, NamedTuple
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, PrivateAttr
 
 from dkops_assets.contracts.models.base import Lower, Model, Name, Names
 
@@ -58,6 +58,20 @@ class Check(Model):
     """The columns of this table whose values `references` looks up."""
     on_failure: Annotated[Literal["warn", "quarantine", "fail"], Lower] = "warn"
     """Whether a failure only warns, sends the row to quarantine, or stops the write."""
+    _written_sql: str | None = PrivateAttr(default=None)
+
+    def with_expanded_sql(self, sql: str) -> "Check":
+        """Return the check with SQL whose functions and variables are expanded."""
+        if sql == self.condition:
+            return self
+        check = self.model_copy(update={"expr" if self.expr else "aggregate": sql})
+        check._written_sql = self.condition
+        return check
+
+    @property
+    def written_condition(self) -> str:
+        """The `condition` for people: with its functions and variables as the contract has them."""
+        return self._written_sql or self.condition
 
     @property
     def parent(self) -> Parent:
@@ -82,8 +96,8 @@ class Check(Model):
         if self.references:
             return f"Each {', '.join(self.columns)} is in {self.references}."
         if self.expr:
-            return f"Each row meets `{self.condition}`."
-        return f"The table meets `{self.condition}`."
+            return f"Each row meets `{self.written_condition}`."
+        return f"The table meets `{self.written_condition}`."
 
     def mistakes(self) -> Iterator[str]:
         """Yield a message for the first contradiction between the check's keys, if there is one."""

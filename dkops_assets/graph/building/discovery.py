@@ -80,12 +80,12 @@ def _make_listed_domain(
     return Domain(name, folder, flow_files(folder), entry.external)
 
 
-def find_contract_files(folder: Path) -> list[Path]:
-    """Return the JSON and YAML files at any depth in a folder, sorted, without hidden ones."""
+def find_contract_files(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
+    """Return the files with these endings at any depth in a folder, sorted, without hidden ones."""
     contracts = []
     for parent, _, file_names in _walk_visible_folders(str(folder)):
         for name in file_names:
-            if _is_visible(name) and name.lower().endswith(SUFFIXES):
+            if _is_visible(name) and name.lower().endswith(suffixes):
                 contracts.append(Path(parent, name))
     return sorted(contracts, key=str)
 

@@ -4,6 +4,7 @@ A recipe is everything that decides a table's rows, and an edit of it rebuilds t
 Python reads cannot be known, so all that it may read counts. `PythonFlow.recipe_parts` calls this.
 """
 
+import ast
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -41,6 +42,28 @@ def python_recipe_parts(entity: Entity, file: Path, function: str, root: Path) -
         parts["modules"] = modules
     parts["settings"] = _read_users_settings(entity, root)
     return parts
+
+
+def takes_variables(file: Path, function: str) -> bool:
+    """Tell whether a flow's function may have the parameter `vars`, without running its module.
+
+    Only a plain `def` shows its parameters. Any other function, such as an imported or a decorated
+    one, is taken to have it.
+    """
+    try:
+        module = ast.parse(file.read_bytes())
+    except (OSError, SyntaxError, ValueError):
+        return True  # the flow's run says what is wrong with the file
+    mentions = [
+        node
+        for node in ast.walk(module)
+        if function in (getattr(node, key, None) for key in ("name", "asname", "id"))
+    ]
+    if len(mentions) != 1 or not isinstance(mentions[0], ast.FunctionDef):
+        return True
+    definition = mentions[0]
+    parameters = [*definition.args.args, *definition.args.kwonlyargs]
+    return bool(definition.decorator_list) or any(entry.arg == "vars" for entry in parameters)
 
 
 def _read_users_settings(entity: Entity, root: Path) -> list[str]:

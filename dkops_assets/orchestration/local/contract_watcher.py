@@ -8,6 +8,7 @@ import watchfiles
 
 from dkops_assets.contracts.documents import SUFFIXES
 from dkops_assets.contracts.settings import CONTRACT_FOLDERS
+from dkops_assets.graph.functions.loading import FUNCTIONS_FOLDER
 from dkops_assets.graph.project import Project
 
 _WAIT_MILLISECONDS = 1000
@@ -58,9 +59,10 @@ class ContractWatcher:
         return {folder.resolve() for folder in folders if folder.is_dir()}
 
     def _top_folders(self) -> list[Path]:
-        """Return each domain's folders for contracts, such as `tables/`, existing or not."""
-        folders: list[Path] = []
+        """Return the folders for contracts and functions, such as `tables/`, existing or not."""
+        folders = [self.project.settings.root / FUNCTIONS_FOLDER]
         for domain in self.project.graph.domains.values():
+            folders.append(domain.folder / FUNCTIONS_FOLDER)
             folders.extend(domain.folder / name for name in CONTRACT_FOLDERS)
         return folders
 
