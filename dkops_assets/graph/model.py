@@ -18,6 +18,7 @@ from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.models.table import TableKeys
 from dkops_assets.contracts.names import replace_hyphens
 from dkops_assets.contracts.types.spark_types import quote_name
+from dkops_assets.graph.functions.definitions import Definitions
 from dkops_assets.graph.sql.parser import Query
 
 if TYPE_CHECKING:
@@ -358,6 +359,7 @@ class Graph:
         dormant: The tables of disabled flows that nothing in `entities` depends on.
         unlisted: The tables of disabled flows that are in `entities` only because their data
             reaches a table in use.
+        definitions: The functions and variables. The entities' SQL has them expanded already.
     """
 
     domains: dict[str, Domain]
@@ -367,6 +369,7 @@ class Graph:
     cyclic: frozenset[Key]
     dormant: dict[Key, Entity] = field(default_factory=dict)
     unlisted: frozenset[Key] = frozenset()
+    definitions: Definitions = field(default_factory=Definitions)
 
     @cached_property
     def listed(self) -> dict[Key, Entity]:

@@ -5,8 +5,8 @@
 question. `runner/planners.py` has the planner that runs each kind.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from dkops_assets.contracts.documents import find_field_line
@@ -14,6 +14,7 @@ from dkops_assets.contracts.loader import Loader
 from dkops_assets.contracts.models.expectations import Expect
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.settings import Settings
+from dkops_assets.contracts.variables import Value
 from dkops_assets.errors import did_you_mean
 from dkops_assets.graph.checks.expressions import find_expression_mistakes
 from dkops_assets.graph.checks.periods import find_period_mistakes
@@ -174,10 +175,12 @@ class PythonFlow(FlowKind):
     Attributes:
         file: The module that defines the function.
         function: The function's name.
+        variables: The project's variables if the function takes `vars`, and otherwise none.
     """
 
     file: Path
     function: str
+    variables: Mapping[str, Value] = field(default_factory=dict)
 
     derives_rows = True
 
@@ -200,4 +203,7 @@ class PythonFlow(FlowKind):
         )
 
     def recipe_parts(self, entity: Entity, root: Path) -> dict[str, object]:
-        return python_recipe_parts(entity, self.file, self.function, root)
+        parts = python_recipe_parts(entity, self.file, self.function, root)
+        if self.variables:
+            parts["vars"] = sorted(map(repr, self.variables.items()))
+        return parts
