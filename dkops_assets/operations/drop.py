@@ -20,7 +20,6 @@ from dkops_assets.errors import ContractError, StateError, did_you_mean
 from dkops_assets.graph.checks.renames import list_claimants
 from dkops_assets.graph.commands import drop_table_command
 from dkops_assets.graph.model import Entity, Key, Place
-from dkops_assets.graph.project import Project
 from dkops_assets.graph.table_references import TableReference
 from dkops_assets.runner.gate import Run, admit, execute_run
 from dkops_assets.state.control import purge_notes
@@ -40,8 +39,9 @@ from dkops_assets.state.run_options import RunOptions
 from dkops_assets.state.store import State, load_state
 from dkops_assets.state.table_folders import (
     lies_in,
+    list_clashes,
     list_readers,
-    list_stored_locations,
+    refuse_foreign_files,
     remove_state_folder,
     require_no_contract,
 )
@@ -53,8 +53,6 @@ from dkops_assets.tables.staging import own_state_folder
 from dkops_assets.tables.stores.store import store_for_catalog
 from dkops_assets.tables.upkeep.damage import DamagedTable
 from dkops_assets.validation.outcome import Outcome
-
-_LOG = "_delta_log"
 
 
 @dataclass(frozen=True)
@@ -159,10 +157,12 @@ def find_leftover(engine: Engine, name: str) -> Leftover:
             admit(own_engine, entity, only_removes=True)
         _refuse_table_in_use(engine, entity)
         _require_own_table(engine, entity, state)
-        for folder in (place.location, quarantine.location):
-            if folder:
-                _refuse_shared_folder(engine, key, folder)
-                _refuse_foreign_files(engine, key, folder)
+        for part in (place, quarantine):
+            if part.location:
+                _refuse_shared_folder(engine, key, part.location)
+                refuse_foreign_files(engine, key, part.location)
+            else:
+                _refuse_shared_name(engine, key, part)
         return Leftover(entity, state, _count_rows(engine, place), _count_rows(engine, quarantine))
 
 
@@ -260,11 +260,25 @@ def _was_moved(engine: Engine, key: Key, state: State) -> bool:
     return any(other and other.table_id == state.table_id for other in states)
 
 
+def _refuse_shared_name(engine: Engine, key: Key, place: Place) -> None:
+    """Raise StateError if a contract gives another table the name of one that a catalog manages."""
+    for project in (engine.project, *other_environments(engine.project).values()):
+        for other in project.graph.known.values():
+            is_itself = project is engine.project and other.key == key
+            names = {str(other.place).lower(), str(other.quarantine).lower()}
+            if str(place).lower() in names and not is_itself and not other.is_view:
+                raise StateError(
+                    f"{key} was not dropped, since {place} is also the table of {other.key}.\n"
+                    f"To keep that table and only forget {key.entity}, "
+                    f"delete {own_state_folder(engine, key)}."
+                )
+
+
 def _refuse_shared_folder(engine: Engine, key: Key, folder: str) -> None:
     """Raise StateError if a folder holds, or lies in, anything that some environment uses."""
-    clashes = list(_list_clashes(engine.project, folder, ignored=key))
+    clashes = list(list_clashes(engine.project, folder, ignored=key))
     for project in other_environments(engine.project).values():
-        clashes += _list_clashes(project, folder)
+        clashes += list_clashes(project, folder)
     for other_key, state in find_unclaimed_states(engine).items():
         location = stored_place(engine, state).location
         if other_key != key and location and lies_in(location, folder):
@@ -277,39 +291,6 @@ def _refuse_shared_folder(engine: Engine, key: Key, folder: str) -> None:
             f"Move that away first. To keep the files and only forget {key.entity}, "
             f"delete {own_state_folder(engine, key)}."
         )
-
-
-def _list_clashes(project: Project, folder: str, ignored: Key | None = None) -> Iterator[str]:
-    """Yield words for each table or path of one environment that a folder overlaps with."""
-    settings = project.settings
-    for key, location in list_stored_locations(project):
-        if key != ignored and (lies_in(location, folder) or lies_in(folder, location)):
-            yield f'the table {key} of "{settings.env}"'
-    for name, path in settings.placeholders.paths.items():
-        # A lake may lie in any other path, and then so do its tables.
-        is_in_landing = name == "landing" and lies_in(folder, path)
-        holds_lake = lies_in(settings.path("lake"), path)
-        if lies_in(path, folder) or (is_in_landing and not holds_lake):
-            yield f'paths.{name} of "{settings.env}"'
-    if lies_in(str(settings.root), folder):
-        yield "the project's folder"
-
-
-def _refuse_foreign_files(engine: Engine, key: Key, folder: str) -> None:
-    """Raise StateError if a table's folder holds another table, or a file that Delta never writes.
-
-    The error names no file, since a partition's folder is named after a value that may be masked.
-    """
-    for file in engine.storage.list(folder):
-        first, *below = file.name.split("/")
-        name = file.name.rpartition("/")[2]
-        is_data = ".parquet" in name or name.endswith(".bin")
-        is_internal = first == _LOG or name.startswith(("_", "."))
-        if _LOG in below or not (is_data or is_internal):
-            what = "another table" if _LOG in below else "files that are not the table's"
-            raise StateError(
-                f"{key} was not dropped, since {folder} also holds {what}.\nMove that away first."
-            )
 
 
 def _count_rows(engine: Engine, place: Place) -> int | None:
@@ -368,7 +349,7 @@ def _delete(engine: Engine, leftover: Leftover) -> None:
         if place.name and engine.settings.uses_catalog:
             unregister_from_catalog(engine, place)
         # Without its log, no reader takes what remains for a table.
-        engine.storage.remove_tree(f"{place.location}/{_LOG}")
+        engine.storage.remove_tree(f"{place.location}/_delta_log")
         engine.storage.remove_tree(place.location)
     if isinstance(state.cursor, Ledger) and state.cursor.stream.suffix:
         # Other streams may have the same `checkpoint_suffix`. Ours are named after the generation.

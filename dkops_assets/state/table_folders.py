@@ -19,6 +19,7 @@ from dkops_assets.storage.files import spark_path
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.staging import own_state_folder
 
+_DELTA_LOG = "_delta_log"
 # The files that say whose a table is and where it is. They are deleted after all others.
 _LAST_FILES = ("state.json", "owner.json", "move.json", "dropping")
 
@@ -151,6 +152,39 @@ def refuse_harmful_move(
             f"{entity.name} cannot continue {stored.key}, which {', '.join(map(str, readers))} "
             f"would no longer find.\nHave that read {entity.name}."
         )
+
+
+def list_clashes(project: Project, folder: str, ignored: Key | None = None) -> Iterator[str]:
+    """Yield words for each table or path of one environment that a folder overlaps with."""
+    settings = project.settings
+    for key, location in list_stored_locations(project):
+        if key != ignored and (lies_in(location, folder) or lies_in(folder, location)):
+            yield f'the table {key} of "{settings.env}"'
+    for name, path in settings.placeholders.paths.items():
+        # A lake may lie in any other path, and then so do its tables.
+        is_in_landing = name == "landing" and lies_in(folder, path)
+        holds_lake = lies_in(settings.path("lake"), path)
+        if lies_in(path, folder) or (is_in_landing and not holds_lake):
+            yield f'paths.{name} of "{settings.env}"'
+    if lies_in(str(settings.root), folder):
+        yield "the project's folder"
+
+
+def refuse_foreign_files(engine: Engine, key: Key, folder: str) -> None:
+    """Raise StateError if a table's folder holds another table, or a file that Delta never writes.
+
+    The error names no file, since a partition's folder is named after a value that may be masked.
+    """
+    for file in engine.storage.list(folder):
+        first, *below = file.name.split("/")
+        name = file.name.rpartition("/")[2]
+        is_data = ".parquet" in name or name.endswith(".bin")
+        is_internal = first == _DELTA_LOG or name.startswith(("_", "."))
+        if _DELTA_LOG in below or not (is_data or is_internal):
+            what = "another table" if _DELTA_LOG in below else "files that are not the table's"
+            raise StateError(
+                f"{key} was not dropped, since {folder} also holds {what}.\nMove that away first."
+            )
 
 
 def remove_state_folder(engine: Engine, key: Key) -> None:
