@@ -14,6 +14,7 @@ from dkops_assets.contracts.models.base import (
     Lower,
     Model,
     Name,
+    Names,
     Segment,
     Text,
     parse_duration,
@@ -162,6 +163,9 @@ class Environment(Model):
     """Where failures are announced."""
     sensors: Sensors = Field(default_factory=Sensors)
     """How often Dagster's sensors run."""
+    # It is left out of dumps, so that `contracts/settings.py` fills no placeholder in its text.
+    vars: dict[str, Any] = Field(default_factory=dict, exclude=True)
+    """Other values for the project's variables, by name."""
 
     @property
     def platform(self) -> Platform:
@@ -190,6 +194,12 @@ class ProjectFile(Model):
     """The environment to use when neither `--env` nor `DKOPS_ENV` names one."""
     environments: dict[str, Environment] = Field(default_factory=dict)
     """The project's environments, by name."""
+    vars: dict[str, Any] = Field(default_factory=dict)  # `contracts/variables.py` types them
+    """The variables, by name. SQL reads one as `:name`, and a Python flow gets them as `vars`."""
+    registered_functions: Names = ()
+    """Functions that your Spark has besides its own, such as UDFs, so that `dkops check` lets SQL
+    call them. A name may hold `*`, as in `geo_*`.
+    """
 
     @model_validator(mode="after")
     def _check_deferrals(self) -> Self:
