@@ -221,7 +221,10 @@ def _require_own_inputs(engine: Engine, deferral: Deferral, entity: Entity) -> N
     for key in _list_stored_upstream(engine, entity):
         source = engine.project.graph.entities.get(key)
         reason = deferral.explain(key)
-        if not source or source.external or not reason or not deferral.state_of(key):
+        if not source or source.external or not reason:
+            continue
+        # Production may still have a renamed table under its old name.
+        if not deferral.state_of(key) and not source.table.renamed_from:
             continue
         basis = load_basis(engine, key)
         if basis and basis.is_complete:

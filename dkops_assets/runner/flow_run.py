@@ -36,12 +36,12 @@ from dkops_assets.graph.commands import full_refresh_command
 from dkops_assets.graph.model import Entity
 from dkops_assets.runner.planners import planner_of
 from dkops_assets.runner.rebuild import find_pending_rebuild, would_lift_masks
+from dkops_assets.runner.table_move import perform_move
 from dkops_assets.runner.table_run import TableRun, has_changed_rows
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.moved_tables import (
     describe_predecessors,
     find_move,
-    perform_move,
     project_address,
     to_stored_location,
 )
@@ -156,12 +156,14 @@ class FlowRun(TableRun):
     def _open(self) -> None:
         """Find the table, make the state agree with it, and migrate it unless a rebuild is due."""
         _require_shared_paths(self.engine)
-        self._prepare_own_table()
         stored = self._load_table_and_state()
         move = find_move(self.engine, self.entity, stored, self.table)
         if move:
             perform_move(self.engine, self.entity, move)
             self._report_step(str(move))
+            stored = self._load_table_and_state()
+        if self.engine.project.deferral:
+            self._prepare_own_table()
             stored = self._load_table_and_state()
         if not stored and not self.table:
             self._warn_of_predecessors()

@@ -22,6 +22,7 @@ from dkops_assets.graph.model import Consumer, Entity
 from dkops_assets.state.check_history import record_checks
 from dkops_assets.state.control import record_run
 from dkops_assets.state.masks import note_masks
+from dkops_assets.state.moved_tables import require_moved_inputs
 from dkops_assets.state.owners import lock_unclaimed_table, record_owner, require_ownership
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.validation.outcome import CheckResult, Outcome
@@ -80,6 +81,8 @@ def execute_run(
                 admit(engine, subject, only_removes)
             else:
                 stack.enter_context(pass_gate(engine, subject, only_removes))
+            if not only_removes:
+                require_moved_inputs(engine, subject)
             stack.enter_context(run.opened())
             if not run.dry_run:
                 # Record which columns are masked now, so that `dkops status` can later tell whether
