@@ -14,7 +14,7 @@ from dkops_assets.deferral.differences import find_differences
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError
 from dkops_assets.graph.model import Consumer, Entity, Input, Key, Place
-from dkops_assets.graph.project import Project, inspect_project
+from dkops_assets.graph.project import Project
 from dkops_assets.graph.table_references import TableReference, state_folder_of
 from dkops_assets.state.moved_tables import Move, find_old_quarantine, stored_place
 from dkops_assets.state.store import State, load_state
@@ -212,7 +212,7 @@ def _list_deciding_inputs(entity: Entity) -> list[Key]:
 
 @lru_cache(maxsize=4)
 def _load_production(project: Project) -> Project:
-    """Load the contracts with the paths of the environment that a project defers to.
+    """Return the contracts with the paths of the environment that a project defers to.
 
     All else, such as credentials and Spark, stays the deferring environment's. So production's
     secrets need not be set.
@@ -222,7 +222,8 @@ def _load_production(project: Project) -> Project:
     """
     settings = project.settings
     name = settings.environment.defer_to
-    production = inspect_project(settings.root, name)
+    production = project.production
+    assert production
     for key in ("lake", "checkpoint", "ops"):
         if "${" in production.settings.path(key):
             raise ContractError(

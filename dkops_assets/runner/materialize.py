@@ -27,7 +27,9 @@ from dkops_assets.runner.deferred_run import report_deferred
 from dkops_assets.runner.erased_rows import keep_erased_out
 from dkops_assets.runner.flow_run import FlowRun
 from dkops_assets.runner.gate import execute_run, findings_of, warn_of_failed_checks
+from dkops_assets.runner.missing_inputs import refuse_inputs_held_elsewhere
 from dkops_assets.runner.planners import planner_of
+from dkops_assets.runner.production_erasures import following_production_erasures
 from dkops_assets.runner.view_run import run_view
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.run_options import RunOptions
@@ -56,8 +58,10 @@ def materialize(engine: Engine, entity: Entity, options: RunOptions) -> Outcome:
     def work() -> None:
         is_first_write = run.state.cursor is None and run.state.edited < 0
         try:
-            keep_erased_out(run)
-            run.follow(planner_of(entity).plan)
+            refuse_inputs_held_elsewhere(run)
+            with following_production_erasures(run):
+                keep_erased_out(run)
+                run.follow(planner_of(entity).plan)
             run.ensure_table()  # A flow that has no input yet still leaves an empty table.
             run.remember_contract()
         except DkopsError as error:
