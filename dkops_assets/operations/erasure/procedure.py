@@ -18,7 +18,7 @@ from dataclasses import dataclass, field, replace
 
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, DkopsError, OwnershipError, StateError
-from dkops_assets.graph.commands import resume_erasure_command
+from dkops_assets.graph.commands import drop_table_command, resume_erasure_command
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.subjects import sort_upstream_first
 from dkops_assets.operations.erasure.exports import erase_from_exports
@@ -140,6 +140,15 @@ def _is_changed_here(engine: Engine, entity: Entity) -> bool:
     return project.graph.is_managed_here(entity) and not project.is_deferred(entity)
 
 
+def _require_no_unused_table(engine: Engine, entity: Entity) -> None:
+    """Raise StateError if this environment has a table or quarantine of a deferred entity."""
+    if open_table(engine, entity.place) or open_table(engine, entity.quarantine):
+        raise StateError(
+            f"it is deferred, and its unused table at {entity.place} may hold the subject.\n"
+            f"Delete that with {drop_table_command(engine.project, entity.key)}."
+        )
+
+
 class _Erasure:
     """The steps of one erasure, for some kinds of subject such as "customer".
 
@@ -236,15 +245,23 @@ class _Erasure:
         return receipt
 
     def _discard_leftovers(self) -> None:
-        """Delete the tables that this environment once built of entities that it now defers."""
+        """Delete the tables that this environment once built of entities that it now defers.
+
+        A table from before the environment had `defer_to` is not ours to delete, and is an error.
+        """
         engine = self._engine
-        for entity in self._affected:
+        affected_keys = {entity.key for entity in self._affected}
+        for key, entity in engine.project.graph.known.items():
             try:
                 with engine.errors(masked=True):
-                    if engine.project.is_deferred(entity) and discard_leftover(engine, entity):
-                        self._note(f"Deleted this environment's earlier table of {entity.key}.")
+                    if not engine.project.is_deferred(entity):
+                        continue
+                    if discard_leftover(engine, entity):
+                        self._note(f"Deleted this environment's earlier table of {key}.")
+                    if key in affected_keys and engine.project.graph.is_managed_here(entity):
+                        _require_no_unused_table(engine, entity)
             except DkopsError as error:
-                self._errors[entity.key] = str(error)
+                self._errors[key] = str(error)
 
     def _format_table_names(self) -> str:
         if not self._tables:
