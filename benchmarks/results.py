@@ -82,6 +82,12 @@ ROWS = [
         Target("2 times faster", 1 / 2, "a cold command"),
     ),
     Row(
+        "One edited Gold of 200 tables, in a deferring environment",
+        "defer",
+        ("a tenth of the data",),
+        Target("1.1 of the time with a tenth of the data", 1.1, "a tenth of the data"),
+    ),
+    Row(
         "The 300th small delivery",
         "deliveries",
         ("the 10th",),

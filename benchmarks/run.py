@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 from filelock import FileLock, Timeout
 
-from benchmarks import cluster, report, workloads
+from benchmarks import cluster, deferral, report, workloads
 from benchmarks.bench import Bench, Figures
 from benchmarks.commands import BenchmarkError
 from benchmarks.results import format_table, read_results, store_result
@@ -31,6 +31,7 @@ WORKLOADS = {
     "cdc": workloads.measure_cdc_day,
     "checked-cdc": workloads.measure_checked_cdc_day,
     "edit": workloads.measure_edit,
+    "defer": deferral.measure_deferred_edit,
     "deliveries": workloads.measure_late_delivery,
     "report": report.measure_report,
     "memory": workloads.measure_memory,
