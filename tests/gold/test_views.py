@@ -260,3 +260,48 @@ def test_a_table_becomes_a_view_is_erased_and_becomes_a_table_again(shop):
     shop.cli("drop", "gold_big")
     assert "gold_big" not in shop.cli("erase", "--resume").output
     assert not Path(shop.location("gold_big")).exists()
+
+
+@pytest.mark.long
+def test_an_edited_view_is_predicted_and_built_on_productions_tables(shop):
+    def run(env):
+        assets = as_json(shop, "run", "--env", env)["assets"]
+        return {asset["entity"]: asset["status"] for asset in assets}
+
+    environments = {
+        "prod": {"paths": {"lake": "prod"}},
+        "dev": {"paths": {"lake": "dev"}, "defer_to": "prod"},
+    }
+    shop.write("dkops.yaml", {"environments": environments, "default_env": "prod"})
+    start(shop)
+    assert run("prod")["gold_big"] == "unchanged"
+    assert run("dev")["gold_total"] == "deferred"
+    assert len(as_json(shop, "show", "gold_big", "--env", "dev")) == 2
+    assert as_json(shop, "report", "--output", shop.root / "report.html")["all_well"]
+
+    shop.gold("big", ["bronze_o"], SPEC, BIG.replace("> 1", "> 2"), mode="view")
+    statuses = run("dev")
+    assert (statuses["bronze_o"], statuses["gold_total"]) == ("deferred", "written")
+    assert as_json(shop, "sql", "SELECT n FROM gold_total", "--env", "dev") == [{"n": 4}]
+    assert shop.rows("gold_total", "n") == [(6,)]
+    tables = as_json(shop, "plan", "--rows")["tables"]
+    changes = {table["entity"]: table["rows"] for table in tables if table["rows"]}
+    assert changes == {"gold_total": {"added": 1, "removed": 1, "changed": 0}}
+
+
+@pytest.mark.long
+def test_a_sliced_flow_follows_a_view_that_it_reads_whole(shop):
+    start(shop)
+    shop.bronze("p", SPEC)
+    shop.land("p/1.json", jsonl(order(1, "ana", 0), order(2, "bo", 0)))
+    inputs = [{"entity": "bronze_p", "slice": {"id": "id"}}, "gold_big"]
+    sql = (
+        "SELECT p.id, sum(b.n) AS n FROM bronze_p p JOIN gold_big b ON p.who = b.who GROUP BY p.id"
+    )
+    shop.gold("each", inputs, "id LONG; n LONG", sql, mode="slices", slice_by=["id"])
+    shop.run()
+    shop.land("p/2.json", jsonl(order(3, "bo", 0)))
+    assert shop.run()["gold_each"].details["slices"] == 1
+    shop.land("o/2.json", jsonl(order(4, "ana", 8)))
+    shop.run()
+    assert shop.rows("gold_each", "id n") == [(1, 10), (2, 4), (3, 4)]
