@@ -66,10 +66,10 @@ def test_a_plan_that_cannot_be_made_is_a_comment_too(shop):
 
 def test_with_nothing_to_do_no_spark_is_needed_and_a_breaking_change_is_named(shop, monkeypatch):
     shop.spark = None
-    monkeypatch.setattr(Engine, "spark", None)
     shop.bronze("orders", "id LONG!; city STRING")
     shop.land("orders/mon.json", jsonl({"id": 1, "city": "Lima"}))
     shop.run()
+    monkeypatch.setattr(Engine, "spark", None)
     assert plan(shop).stdout == "The next run would change no row and no file.\n"
 
     shop.table("silver", "theirs", "id LONG!")

@@ -12,16 +12,13 @@ from dkops_assets.errors import ContractError, StateError
 from dkops_assets.governance.privacy import Privacy
 from dkops_assets.graph.model import Consumer, Entity, Graph, Key
 from dkops_assets.graph.project import Project, inspect_project
-from dkops_assets.operations.rehearsal.backlog import has_work, is_run_here
+from dkops_assets.operations.rehearsal.backlog import has_work
 from dkops_assets.operations.rehearsal.prediction import Prediction
 from dkops_assets.operations.rehearsal.runs import rehearse_run
 from dkops_assets.operations.rehearsal.scratch_lake import open_scratch_lake
 from dkops_assets.state.masks import is_protection_lifted
-from dkops_assets.state.moved_tables import find_move
+from dkops_assets.state.moved_tables import find_stored_reference
 from dkops_assets.state.run_options import RunOptions
-from dkops_assets.state.store import load_state
-from dkops_assets.tables.snapshot import open_table
-from dkops_assets.tables.staging import own_state_folder
 
 
 def predict_next_run(
@@ -110,15 +107,8 @@ def _keep_hidden_values_hidden(engine: Engine, readers: list[Entity | Consumer])
 
 def _is_unmasked(engine: Engine, entity: Entity) -> bool:
     """Tell whether today's contracts may show values that the last run of a table hid."""
-    folder = engine.project.reference_to(entity).state_folder
-    if is_run_here(engine, entity) and not entity.is_view:
-        try:
-            state = load_state(engine, entity.key)
-            move = (
-                None if state else find_move(engine, entity, None, open_table(engine, entity.place))
-            )
-        except StateError:  # It cannot be known what the last run hid.
-            return True
-        if move:
-            folder = own_state_folder(engine, move.key)
+    try:
+        folder = find_stored_reference(engine, entity).state_folder
+    except StateError:  # It cannot be known what the last run hid.
+        return True
     return folder is not None and is_protection_lifted(engine, entity, folder)

@@ -22,9 +22,9 @@ from dkops_assets.operations.rehearsal.scratch_lake import ScratchLake
 from dkops_assets.operations.rehearsal.table_changes import compare_with_copy
 from dkops_assets.runner.checks import check_up_to_date
 from dkops_assets.runner.flow_run import load_read_only_view
-from dkops_assets.runner.gate import admit
+from dkops_assets.runner.gate import admit, refuse_breaches
 from dkops_assets.runner.materialize import materialize
-from dkops_assets.state.moved_tables import describe_predecessors
+from dkops_assets.state.moved_tables import describe_predecessors, require_moved_inputs
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.state.store import load_state
 from dkops_assets.tables.snapshot import open_table
@@ -137,7 +137,7 @@ class _Rehearsal:
         """Copy and run an entity's table, and put in `change` how the run ends."""
         lake = self._lake
         try:
-            admit(lake.real, entity)
+            self._admit(entity)
             if entity.is_view:  # Nothing is stored. Its readers evaluate it on the copies.
                 self._advanced.add(entity.key)
                 return
@@ -173,7 +173,7 @@ class _Rehearsal:
 
         try:
             with lake.real.errors_of(consumer):
-                admit(lake.real, consumer)
+                self._admit(consumer)
                 change = predict_files(lake, consumer, self._options)
         except (DkopsError, OSError) as error:
             if is_outage(error):
@@ -182,6 +182,14 @@ class _Rehearsal:
                 self._fail(change, redact(str(error)))
         change.warnings = [redact(warning) for warning in change.warnings]
         return change
+
+    def _admit(self, reader: Entity | Consumer) -> None:
+        """Raise the error with which the real lake's gate would refuse a table or consumer."""
+        real = self._lake.real
+        admit(real, reader, only_removes=True)
+        refuse_breaches(real, reader)
+        # By now, a real run would have moved each renamed table that has a copy.
+        require_moved_inputs(real, reader, is_moved=self._lake.has_copy)
 
     def _is_run(self, reader: Entity | Consumer, change: Change) -> bool:
         """Tell whether a table or consumer is to be run. If not, note in `change` what stops it."""
