@@ -8,7 +8,14 @@ from zoneinfo import ZoneInfo
 
 from dkops_assets.bronze.periods.check import check_periods
 from dkops_assets.engine.session import Engine
-from dkops_assets.errors import ContractError, DkopsError, OwnershipError, StateError, is_outage
+from dkops_assets.errors import (
+    ContractError,
+    DkopsError,
+    EngineError,
+    OwnershipError,
+    StateError,
+    is_outage,
+)
 from dkops_assets.graph.model import Consumer, Entity, Graph, Key
 from dkops_assets.operations.rehearsal.file_changes import predict_files
 from dkops_assets.operations.rehearsal.prediction import (
@@ -55,7 +62,7 @@ def rehearse_run(
         among: The only nodes to predict, which must include all above them. By default, all.
 
     Raises:
-        EngineError: A table could not be copied or compared. A run's own error is in the result.
+        EngineError: A table could not be copied. A run's own error is in the result.
     """
     if options is None:
         today = datetime.now(ZoneInfo(lake.real.settings.project.timezone)).date()
@@ -130,7 +137,10 @@ class _Rehearsal:
             self._run_copy(entity, change)
         # A copy may have been changed before the run, as by a retraction from a paused table.
         if self._lake.has_copy(entity.key) and change.status != "unknown":
-            self._compare_rows(entity, change)
+            try:
+                self._compare_rows(entity, change)
+            except (EngineError, OSError) as error:
+                self._give_up(change, str(error))
         return change
 
     def _run_copy(self, entity: Entity, change: TableChange) -> None:
