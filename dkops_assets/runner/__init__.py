@@ -5,6 +5,7 @@ Start with `materialize.py`, which brings a flow's table up to date, and uses mo
 - `gate.py` admits or refuses a run, and records how it ended in the control table.
 - `table_run.py` holds the table's lock, and performs the writes that a planner yields.
 - `flow_run.py` extends that for a table which a flow fills, and alone saves its state.
+- `table_move.py` brings a renamed table and its state to their new place, before all else.
 - `planners.py` finds the flow's planner, and `rebuild.py` tells whether the run is a rebuild.
 - `repair.py` mends damaged tables, and `erased_rows.py` deletes the rows of erased subjects.
 - `checks.py` makes the checks on the stored table. `breaches/` keeps those of Silver and Gold up.

@@ -91,7 +91,9 @@ def assert_moved(shop):
     assert find_unclaimed_states(engine) == {}
     files = engine.storage.list(engine.settings.path("lake"))
     names = [file.name for file in files if "_locks" not in file.name]
-    assert not [name for name in names if "orders/" in name and not name.endswith("/move.json")]
+    # A crash right after the old `state.json` has gone leaves these two, which then mean nothing.
+    remains = {name.rpartition("/")[2] for name in names if "orders/" in name}
+    assert remains <= {"owner.json", "move.json"}
 
 
 def test_a_renamed_table_keeps_its_rows_quarantine_ledger_and_history(shop):
@@ -340,3 +342,37 @@ def test_the_catalog_follows_a_rename_and_a_drop(shop, spark):
     feed(shop, "other", schema=schema)
     shop.cli("drop", "bronze_sales")
     assert not spark.sql(f"SHOW TABLES IN {schema}").where("NOT isTemporary").collect()
+
+
+@pytest.mark.long
+@pytest.mark.spark
+def test_an_erasure_reaches_a_table_that_awaits_its_move_and_outlasts_a_drop(shop):
+    people = [{"name": "id", "type": "LONG", "subject": "customer"}]
+    feed(shop, "orders", people)
+    shop.land("orders/1.json", jsonl({"id": 1}, {"id": 2}))
+    shop.run()
+    remove(shop, "orders")
+    feed(shop, "sales", people, renamed_from="bronze_orders")
+    shop.cli("erase", "customer", "1", "--yes")
+    assert shop.rows("bronze_sales", "id") == [(2,)]
+
+    remove(shop, "sales")
+    feed(shop, "again", people)
+    shop.cli("drop", "bronze_sales")
+    shop.run()
+    assert shop.rows("bronze_again", "id") == [(2,)]
+
+
+@pytest.mark.long
+@pytest.mark.spark
+def test_a_renamed_stream_goes_on_from_its_checkpoint(shop, spark):
+    source = {"path": str(shop.root / "upstream")}
+    keys = {"format": "delta", "source": source, "ingest_type": "streaming"}
+    spark.range(2).write.format("delta").save(source["path"])
+    shop.bronze("orders", "id LONG", **keys)
+    shop.run()
+    remove(shop, "orders")
+    shop.bronze("sales", "id LONG", table={"renamed_from": "bronze_orders"}, **keys)
+    spark.range(2, 3).write.format("delta").mode("append").save(source["path"])
+    assert shop.run()["bronze_sales"].rows_read == 1
+    assert shop.rows("bronze_sales", "id") == [(0,), (1,), (2,)]
