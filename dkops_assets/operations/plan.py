@@ -11,7 +11,7 @@ from dkops_assets.bronze.planner import forecast_edits
 from dkops_assets.bronze.streams.readers import cloud_files_options
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, did_you_mean
-from dkops_assets.graph.model import Entity, Key
+from dkops_assets.graph.model import Entity
 from dkops_assets.graph.technical_columns import RESCUED, column_names
 from dkops_assets.runner.flow_run import FlowRun, load_read_only_view
 from dkops_assets.runner.gate import execute_run
@@ -19,9 +19,6 @@ from dkops_assets.runner.rebuild import Rebuild, find_pending_rebuild, steps_of_
 from dkops_assets.runner.table_run import TableRun
 from dkops_assets.state.moved_tables import (
     find_move,
-    find_unclaimed_states,
-    project_address,
-    stored_place,
 )
 from dkops_assets.state.owners import require_ownership
 from dkops_assets.state.recovery import Disagreement
@@ -191,44 +188,3 @@ def build_auto_loader_options(engine: Engine, entity: Entity) -> dict[str, str]:
         return {}
     stream_folder = f"{own_state_folder(engine, entity.key)}/stream/..."
     return cloud_files_options(ingest.contract.source, stream_folder)
-
-
-def describe_unclaimed_tables(engine: Engine) -> list[str]:
-    """Return a warning for each table of this project that no flow writes or would take over.
-
-    Such a table has a saved state, but its flow has since been removed, disabled or renamed.
-    """
-    domains = engine.project.graph.domains
-    with engine.errors():
-        states = {}
-        for key, state in find_unclaimed_states(engine).items():
-            if state.project == project_address(engine) or key.domain in domains:
-                states[key] = state
-        if not states:
-            return []
-        renamed_keys = _find_former_keys(engine)
-        warnings = []
-        for key, state in states.items():
-            if key in renamed_keys:
-                continue
-            place = stored_place(engine, state)
-            # A table that only a catalog knows is taken to exist, since asking would need Spark.
-            if not place.location or open_table(engine, place):
-                warnings.append(
-                    f"{key} has data at {place}, but no enabled flow writes it. If it was "
-                    "renamed, change the flow's name and the table's one at a time, and its data "
-                    "follows. If it is not wanted, delete it."
-                )
-        return warnings
-
-
-def _find_former_keys(engine: Engine) -> set[Key]:
-    """Return the old keys of renamed entities, whose data the next run takes over."""
-    former_keys = set()
-    for entity in engine.project.graph.entities.values():
-        if entity.external or load_state(engine, entity.key):
-            continue
-        move = find_move(engine, entity, None, open_table(engine, entity.place))
-        if move:
-            former_keys.add(move.key)
-    return former_keys
