@@ -4,6 +4,7 @@ import errno
 import json
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -18,6 +19,7 @@ from tests.operations.test_rehearsal import (
     describe_files,
     orders,
 )
+from tests.servers import s3_server
 from tests.support import columns, jsonl
 
 DOUBLED = {"cents": "if(id = 2, cents * 2, cents)"}
@@ -293,3 +295,40 @@ def test_a_deferring_environment_predicts_productions_run_whatever_it_has_built(
 
     assert counts(found["silver_orders"]) == (1, 0, 1)
     assert found == plan_by_name(shop, "--env", "prod")
+
+
+@pytest.mark.spark
+@pytest.mark.long
+def test_a_bucket_is_only_read_with_our_own_keys_and_productions_variables(shop, tmp_path_factory):
+    shop.write("dkops.yaml", {"environments": {"prod": {}}})
+    define_orders(shop)
+    shop.run()
+    lake = Path(shop.project().settings.path("lake"))
+    with s3_server(tmp_path_factory.mktemp("moto")) as s3:
+        for file in lake.rglob("*"):
+            if file.is_file():
+                s3.put(f"tables/{file.relative_to(lake)}", file.read_bytes())
+        shutil.rmtree(lake)
+        prod = {
+            "paths": {"lake": "s3://lake/tables", "scratch": "s3://lake/scratch"},
+            "storage_options": s3.options | {"aws_session_token": "${DKOPS_TEST_NOT_SET}"},
+            "vars": {"least": 8},
+        }
+        dev = {"defer_to": "prod", "paths": {"lake": "dev"}, "storage_options": s3.options}
+        shop.write(
+            "dkops.yaml",
+            {
+                "vars": {"least": 0},
+                "environments": {"prod": prod, "dev": dev},
+                "default_env": "dev",
+            },
+        )
+        edit_silver(shop, filter="cents > :least")
+        # With versions, even an object that is written and deleted again leaves a trace.
+        s3.client.put_bucket_versioning(
+            Bucket="lake", VersioningConfiguration={"Status": "Enabled"}
+        )
+        before = s3.client.list_object_versions(Bucket="lake")["Versions"]
+
+        assert counts(plan_by_name(shop)["silver_orders"]) == (0, 1, 0)
+        assert s3.client.list_object_versions(Bucket="lake")["Versions"] == before
