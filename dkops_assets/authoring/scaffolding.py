@@ -225,14 +225,18 @@ def write_gold_flow(
         ContractError: The name is taken, or the contract would have an error.
     """
     project = engine.project
-    inputs = find_entities_read(project.graph, query, chosen_domain or "")
     key = Key(domain.name, f"gold_{name}")
     folder = domain.folder / "flows" / "gold" / name
     require_unused(project, key, [folder])
 
     sql_file = folder / f"{name}.sql"
     contract_file = folder / "settings.yaml"
-    contract = draft_gold_flow(engine, key, query, inputs, sql_file)
+    try:
+        expanded = parse_query(project.graph.definitions.expand(query.text, domain.name))
+    except BadSql as error:
+        raise ContractError(f"The query {error}") from error
+    inputs = find_entities_read(project.graph, expanded, chosen_domain or "")
+    contract = draft_gold_flow(engine, key, expanded, inputs, sql_file)
     texts = {
         sql_file: query.text,
         contract_file: format_yaml_contract(project, contract_file, "flow", contract),

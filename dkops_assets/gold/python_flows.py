@@ -12,6 +12,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -52,7 +53,8 @@ def call_flow(
 
     with _allow_imports_from(flow.file.parent, loaded):
         function = _load_function(flow)
-        available = {"spark": spark} | _name_inputs(entity, frames)
+        available = {"spark": spark, "vars": deepcopy(flow.variables)}
+        available |= _name_inputs(entity, frames)
         arguments = _match_arguments(flow, inspect.signature(function), available)
         with _locate_user_errors(flow):
             result = function(**arguments)
@@ -109,7 +111,7 @@ def _match_arguments(
     """Return the keyword arguments for the user's function. `**kwargs` gets all the inputs.
 
     Args:
-        available: The session and the inputs, by the parameter names that ask for them.
+        available: The session, the variables and the inputs, by the names that ask for them.
 
     Raises:
         ContractError: A parameter without a default names nothing that is available.
@@ -117,7 +119,9 @@ def _match_arguments(
     arguments: dict[str, Any] = {}
     for name, parameter in signature.parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
-            inputs = {key: value for key, value in available.items() if key != "spark"}
+            inputs = {
+                key: value for key, value in available.items() if key not in ("spark", "vars")
+            }
             return inputs | arguments
         is_starred = parameter.kind is parameter.VAR_POSITIONAL
         if name in available:

@@ -128,7 +128,7 @@ class _CopyGraph:
                 upstream = _Mark(mark.subject, copy.key, copy.column, copy.path + mark.path)
                 tidyings = find_tidyings(copy, self._get_type(upstream), target_type)
                 is_text_of_struct = bool(copy.steps and mark.path)
-                if tidyings is not None and not is_text_of_struct:
+                if tidyings is not None and not is_text_of_struct and self._keeps_fields(copy):
                     is_filtered = self._is_filtered(entity, copy)
                     sources.append(_Source(upstream, tidyings, copy.is_whole, is_filtered))
             ways.append(sources)
@@ -157,6 +157,17 @@ class _CopyGraph:
                 name for name in declared if _find_receiving_column(entity, name).lower() == column
             ]
             yield frozenset(Copy(key, name.lower()) for name in names or [column])
+
+    def _keeps_fields(self, copy: Copy) -> bool:
+        """Tell whether each cast of a copy to a nested type is to the type that it has already.
+
+        Spark casts a STRUCT by position, so any other cast may put another field under a name.
+        """
+        for depth, cast_type in copy.nested_casts:
+            declared = self._get_type(_Mark("", copy.key, copy.column, copy.path[:depth]))
+            if not declared or declared.sql.lower() != find_field_type(cast_type, ()).sql.lower():
+                return False
+        return True
 
     def _is_filtered(self, entity: Entity, copy: Copy) -> bool:
         """Tell whether a flow copies a field only from rows that some other column chooses."""

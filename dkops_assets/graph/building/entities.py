@@ -17,6 +17,8 @@ from dkops_assets.contracts.settings import Settings, resolve_path
 from dkops_assets.errors import did_you_mean
 from dkops_assets.graph.building.table_files import TableFiles, resolve_beside
 from dkops_assets.graph.flows.kinds import Ingest, Promote, PythonFlow, SqlFlow
+from dkops_assets.graph.flows.python_recipe import takes_variables
+from dkops_assets.graph.functions.definitions import Definitions
 from dkops_assets.graph.model import (
     Domain,
     Entity,
@@ -35,10 +37,17 @@ _TABLE_KEYS = {*TableKeys.model_fields, "name"}
 class EntityMaker:
     """Makes the entities of one project, and reports the mistakes that it meets to the loader."""
 
-    def __init__(self, loader: Loader, settings: Settings, tables: TableFiles) -> None:
+    def __init__(
+        self,
+        loader: Loader,
+        settings: Settings,
+        tables: TableFiles,
+        definitions: Definitions | None = None,
+    ) -> None:
         self._loader = loader
         self._settings = settings
         self._tables = tables
+        self._definitions = definitions or Definitions()
 
     def make_from_table(
         self, domain: Domain, table_file: Path, tier: str, flow_name: str | None = None
@@ -138,7 +147,7 @@ class EntityMaker:
         place, quarantine = locate_table_and_quarantine(
             self._settings, key, tier, path, table, table_file
         )
-        producer = self._load_code(file, output, output_field)
+        producer = self._load_code(domain, file, output, output_field)
         if len(flow.outputs) > 1 and producer and producer.parsed_query:
             inputs = _select_inputs_read(producer.parsed_query, inputs, domain.name)
         return Entity(
@@ -175,7 +184,9 @@ class EntityMaker:
         }
         return table.model_copy(update=inherited)
 
-    def _load_code(self, file: Path, output: FlowOutput, output_field: Field) -> FlowKind | None:
+    def _load_code(
+        self, domain: Domain, file: Path, output: FlowOutput, output_field: Field
+    ) -> FlowKind | None:
         """Return the SQL or Python flow that fills an output, or None if it is produced elsewhere.
 
         A missing file, and a query that cannot be parsed, are reported and still give a flow.
@@ -183,17 +194,33 @@ class EntityMaker:
         if output.python:
             written_path, _, function = output.python.rpartition(":")
             code_file = self._find_code_file(file, output, output_field, written_path)
-            return PythonFlow(code_file, function)
+            variables = self._definitions.variables
+            if not variables or not takes_variables(code_file, function):
+                variables = {}
+            return PythonFlow(code_file, function, variables)
         if not output.sql:
             return None
         code_file = self._find_code_file(file, output, output_field, output.sql)
         if not code_file.is_file():
             return SqlFlow(code_file, None)
         try:
-            return SqlFlow(code_file, parse_query(read_text(code_file)))
+            return SqlFlow(code_file, parse_query(self._read_expanded(domain, code_file)))
         except (BadSql, UnreadableDocument) as error:
             self._loader.report(code_file, str(error), error.line, output.entity)
             return SqlFlow(code_file, None)
+
+    def _read_expanded(self, domain: Domain, code_file: Path) -> str:
+        """Return a query's text, with its functions and variables expanded.
+
+        An external domain's query may use what only its own project defines, and then stays as is.
+        """
+        text = read_text(code_file)
+        try:
+            return self._definitions.expand(text, domain.name)
+        except BadSql:
+            if domain.external:
+                return text
+            raise
 
     def _find_code_file(
         self, file: Path, output: FlowOutput, output_field: Field, written_path: str

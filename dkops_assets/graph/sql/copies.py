@@ -28,6 +28,8 @@ class Copy:
         steps: What is done to the value, in order. A type stands for a cast to it.
         is_whole: False if the result takes only some of the values, as one element of an array
             or one branch of a CASE or a coalesce does.
+        nested_casts: Each cast to a STRUCT, ARRAY or MAP on the way, after the length that `path`
+            had there. A function's parameter of such a type makes one.
     """
 
     key: Key
@@ -35,6 +37,7 @@ class Copy:
     path: tuple[str, ...] = ()
     steps: tuple[Tidying | Type, ...] = ()
     is_whole: bool = True
+    nested_casts: tuple[tuple[int, Type], ...] = ()
 
 
 def find_tidyings(

@@ -184,7 +184,7 @@ class OriginTracer:
             return _COMPUTED
         argument = node.expressions[0] if isinstance(node, exp.Anonymous) else node.this
         copies = self._find_copies(argument)
-        return _change_each(copies, lambda copy: replace(copy, steps=(*copy.steps, step)))
+        return _change_each(copies, lambda copy: _add_step(copy, step))
 
     def _find_copies_of_choice(self, node: exp.Expr) -> Copies:
         """Return the copies of an expression that gives one of its arguments, such as CASE.
@@ -268,15 +268,20 @@ def _find_step(node: exp.Expr) -> Tidying | Type | None:
 
 
 def _find_cast_type(cast: exp.Cast) -> Type | None:
-    """Return the type that a cast gives, or None for one that no identifier has, like a STRUCT."""
+    """Return the type that a cast gives, or None for one that no column has, like an interval."""
     text = cast.to.sql("spark")
     if text == "DECIMAL":  # a contract's default is wider than Spark's
         text = "DECIMAL(10,0)"
     try:
-        data_type = parse_type(text)
+        return parse_type(text)
     except ValueError:
         return None
-    return None if data_type.is_nested else data_type
+
+
+def _add_step(copy: Copy, step: Tidying | Type) -> Copy:
+    if isinstance(step, Type) and step.is_nested:
+        return replace(copy, nested_casts=(*copy.nested_casts, (len(copy.path), step)))
+    return replace(copy, steps=(*copy.steps, step))
 
 
 def _mark_as_partial(copies: Copies) -> Copies:

@@ -46,13 +46,14 @@ def parse_read_only_query(
     """Parse and check the query of `dkops sql`.
 
     Returns:
-        The query with its comments blanked, which is the text to run, and the table that each
-        mention names.
+        The query with its functions and variables expanded and its comments blanked, which is the
+        text to run, and the table that each mention names.
 
     Raises:
         ContractError: If the query is invalid, or does more than read those tables.
     """
     try:
+        text = graph.definitions.expand(text, None, is_ad_hoc=True)
         parse_query(text)  # first, since text that cannot be parsed may not split into tokens
         tokens = sqlglot.tokenize(text, read=DIALECT)
         _refuse_outside_access(text, tokens)

@@ -33,6 +33,7 @@ def parse_condition(graph: Graph, entity: Entity, text: str, note: Callable[[str
         ContractError: The text is not one expression, or reaches beyond the row that it judges.
     """
     try:
+        text = graph.definitions.expand(text, entity.key.domain, is_ad_hoc=True)
         condition = parse_expression(text)
     except BadSql as error:
         raise ContractError(f"--where {error}") from error
