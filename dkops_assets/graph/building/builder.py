@@ -29,6 +29,8 @@ from dkops_assets.graph.checks.consistency import check_entities, check_tags, so
 from dkops_assets.graph.checks.renames import check_renames
 from dkops_assets.graph.checks.views import check_views
 from dkops_assets.graph.exports import check_exports
+from dkops_assets.graph.functions.contract_sql import expand_contract_sql
+from dkops_assets.graph.functions.loading import load_definitions
 from dkops_assets.graph.model import (
     Consumer,
     Domain,
@@ -72,7 +74,8 @@ class _GraphBuilder:
         self.settings = settings
         self.domains = discovery.find_domains(loader, settings)
         self.tables = TableFiles(loader)
-        self.maker = EntityMaker(loader, settings, self.tables)
+        self.definitions = load_definitions(loader, settings, self.domains.values())
+        self.maker = EntityMaker(loader, settings, self.tables, self.definitions)
         self.entities: dict[Key, Entity] = {}
         self.flows: list[Flow] = []
         self.consumers: list[Consumer] = []
@@ -99,6 +102,8 @@ class _GraphBuilder:
                 self._read_consumer(domain, file)
         self._add_tables_without_runs()
         self._link_promotions()
+        for key, entity in self.entities.items():
+            self.entities[key] = expand_contract_sql(self.loader, self.definitions, entity)
         return self._assemble_graph()
 
     def _read_ingestion(self, domain: Domain, file: Path) -> None:
@@ -370,7 +375,9 @@ class _GraphBuilder:
         entities, cyclic = sort_inputs_first(self.loader, entities)
         self.loader.domain = None
         unlisted = find_unread(entities, self.disabled_keys, readers)
-        graph = Graph(self.domains, entities, flows, consumers, cyclic, dormant, unlisted)
+        graph = Graph(
+            self.domains, entities, flows, consumers, cyclic, dormant, unlisted, self.definitions
+        )
         check_views(self.loader, graph)
         return graph
 
