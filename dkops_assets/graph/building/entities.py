@@ -38,16 +38,12 @@ class EntityMaker:
     """Makes the entities of one project, and reports the mistakes that it meets to the loader."""
 
     def __init__(
-        self,
-        loader: Loader,
-        settings: Settings,
-        tables: TableFiles,
-        definitions: Definitions | None = None,
+        self, loader: Loader, settings: Settings, tables: TableFiles, definitions: Definitions
     ) -> None:
         self._loader = loader
         self._settings = settings
         self._tables = tables
-        self._definitions = definitions or Definitions()
+        self._definitions = definitions
 
     def make_from_table(
         self, domain: Domain, table_file: Path, tier: str, flow_name: str | None = None
