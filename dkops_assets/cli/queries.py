@@ -61,7 +61,7 @@ def show_command(invocation: Invocation, name: str, quarantine: bool, limit: int
             _print_rows(invocation, *read_view_rows(engine, entity, limit), _WIDEST_CELL)
             return
         if quarantine and not entity.is_view:
-            table = open_table(engine, entity.quarantine)
+            table = open_table(engine, engine.project.locate(entity).quarantine)
         else:
             table = open_existing_table(engine, entity)
         if not table:
@@ -240,6 +240,8 @@ def _format_time(moment: datetime | None, zone: ZoneInfo) -> str:
 def _describe_condition(status: Status) -> str:
     """Return what is amiss with a table, such as "late, 2 files waiting", or else "ok"."""
     problems = []
+    if status.deferred_to:
+        problems.append("deferred")
     if status.error:
         problems.append("failed")
     if status.late:

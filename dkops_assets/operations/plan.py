@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from dkops_assets.bronze.planner import forecast_edits
 from dkops_assets.bronze.streams.readers import cloud_files_options
+from dkops_assets.deferral.own_tables import has_outdated_basis, load_basis
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.graph.model import Entity
@@ -74,7 +75,12 @@ def plan_table(
     with engine.errors():
         if as_new:
             return TablePlan(plan_pending_steps(engine, layout, None))
+        if engine.project.is_deferred(entity):
+            return TablePlan()
         require_ownership(engine, entity)
+        restart = _plan_restart(engine, entity)
+        if restart:
+            return restart
         table = open_table(engine, entity.place)
         if entity.external and not table:
             return TablePlan()
@@ -88,6 +94,23 @@ def plan_table(
         if rebuild and any(step.refusal for step in steps):
             return TablePlan(steps_of_rebuild(steps), rebuild, needs_rebuild=True)
         return TablePlan(steps, rebuild)
+
+
+def _plan_restart(engine: Engine, entity: Entity) -> TablePlan | None:
+    """Under `defer_to`, return the plan for a table that the next run starts here, or anew."""
+    deferral = engine.project.deferral
+    if not deferral or entity.external:
+        return None
+    reason = deferral.explain(entity.key)
+    if not load_basis(engine, entity.key) and deferral.state_of(entity.key):
+        return TablePlan(rebuild=Rebuild(str(reason), replaces_columns=True))
+    if not has_outdated_basis(engine, deferral, entity):
+        return None
+    if entity.kind.ingest:
+        reason = f"{deferral.env}'s table or its own contract has changed since it was copied"
+    else:
+        reason = "an input is no longer the table that it read"
+    return TablePlan(rebuild=Rebuild(reason, replaces_columns=True))
 
 
 def _list_steps(

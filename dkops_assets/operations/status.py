@@ -8,6 +8,7 @@ from typing import Any
 
 from dkops_assets.background import results_in_order
 from dkops_assets.bronze.periods.punctuality import Punctuality, judge_periods
+from dkops_assets.deferral.own_tables import has_outdated_basis
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Entity, Key
@@ -48,6 +49,8 @@ class Status:
         waiting: The first of those files, or the inputs that are ahead of the table.
         missing_periods: The periods of its `expect.every` that are overdue, oldest first.
         view: It is a view, which has no table. It is behind only if a table upstream is.
+        deferred_to: The environment in which the table is read, if it is deferred. The other fields
+            then describe that environment's table and runs, and nothing waits here.
     """
 
     domain: str
@@ -66,6 +69,7 @@ class Status:
     waiting_files: int = 0
     waiting: list[str] = field(default_factory=list)
     missing_periods: list[str] = field(default_factory=list)
+    deferred_to: str | None = None
     view: bool = False
 
 
@@ -79,7 +83,7 @@ def find_statuses(
         visit: Is called, on some thread, with the view, state, status and periods of each table of
             ours. With it, a caller that wants to know more need not find those again.
     """
-    executions = read_last_runs(engine)
+    executions = _read_executions(engine, entities)
     statuses: dict[Key, Status] = {}
     inspections = [
         partial(_find_status, engine, entity, executions.get(entity.key), visit)
@@ -90,11 +94,25 @@ def find_statuses(
         inputs_behind = [
             key.entity for key in entity.upstream if key in statuses and statuses[key].behind
         ]
-        if inputs_behind and not entity.external:
+        if inputs_behind and not entity.external and not status.deferred_to:
             status.behind = True
             if not status.waiting:
                 status.waiting = list(dict.fromkeys(inputs_behind))
     return list(statuses.values())
+
+
+def _read_executions(engine: Engine, entities: Sequence[Entity]) -> dict[Key, dict[str, Any]]:
+    """Return each entity's last row in the control table of the environment that has its table."""
+    executions = read_last_runs(engine)
+    project = engine.project
+    if not project.deferral:
+        return executions
+    theirs = read_last_runs(project.deferral.production_engine)
+    for entity in filter(project.is_deferred, entities):
+        executions.pop(entity.key, None)
+        if entity.key in theirs:
+            executions[entity.key] = theirs[entity.key]
+    return executions
 
 
 def _find_status(
@@ -135,6 +153,8 @@ def _may_quote_hidden_values(engine: Engine, entity: Entity, failed_at: datetime
 
 def _inspect_table(engine: Engine, entity: Entity, status: Status, visit: _Visitor | None) -> None:
     """Fill in `status` from the entity's table and state. What is filled before an error stays."""
+    status.deferred_to = engine.project.reference_to(entity).deferred_to
+    entity = engine.project.locate(entity)
     if entity.external:
         view = None
         state = None
@@ -169,6 +189,13 @@ def _inspect_pending_work(view: TableView[Any], status: Status) -> None:
     if stale_reason:
         status.stale = True
         status.stale_reason = view.engine.settings.redact(stale_reason)
+    if status.deferred_to:
+        return
+    deferral = view.engine.project.deferral
+    if deferral and has_outdated_basis(view.engine, deferral, view.entity):
+        status.waiting = [deferral.env]
+        status.behind = True
+        return
     waiting = planner.waiting(view)
     status.waiting = waiting.names
     if waiting.are_files:
