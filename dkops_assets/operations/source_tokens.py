@@ -18,12 +18,34 @@ from dkops_assets.tables.inputs import pin_table
 def compute_source_token(engine: Engine, entity: Entity, settle_seconds: float) -> str | None:
     """Return a token of the feed of a Bronze table of ours, or of any other entity's own table.
 
+    Under `defer_to`, it also covers the other environment's tables from this entity down.
+
     Args:
         settle_seconds: Files changed more recently than this are left out, as still arriving.
 
     Returns:
         The token, or None if there is no data yet.
     """
+    deferral = engine.project.deferral
+    if not deferral:
+        return _compute_own_token(engine, entity, settle_seconds)
+    own_token = None
+    if entity.external or not engine.project.is_deferred(entity):
+        own_token = _compute_own_token(engine, entity, settle_seconds)
+    # The other environment writes its tables one after another, so each is a delivery by itself.
+    their_tables = []
+    for key in sorted(engine.project.graph.downstream([entity.key])):
+        state = deferral.state_of(key)
+        if state and state.table_id:
+            progress = (state.table_id, state.generation, state.data_version)
+            their_tables.append((key, progress, deferral.explain(key)))
+    if not their_tables:
+        return own_token
+    return fingerprint(own_token, their_tables)
+
+
+def _compute_own_token(engine: Engine, entity: Entity, settle_seconds: float) -> str | None:
+    """Return the token of a feed or a table alone, whatever is below it."""
     ingest = entity.kind.ingest
     with engine.errors():
         if entity.external or not ingest:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from dkops_assets.deferral.own_tables import discard_own_table, load_basis
 from dkops_assets.engine.session import Engine
-from dkops_assets.errors import DkopsError, StateError
+from dkops_assets.errors import DkopsError, StateError, is_outage
 from dkops_assets.graph.model import Entity
 from dkops_assets.runner.checks import check_names, check_stored, checks_fingerprint
 from dkops_assets.runner.gate import findings_of, refuse_breaches
@@ -25,6 +25,7 @@ def report_deferred(engine: Engine, entity: Entity, options: RunOptions) -> Outc
     reference = engine.project.reference_to(entity)
     env = reference.deferred_to
     outcome = Outcome("deferred", details={"deferred_to": env})
+    outcome.details["location"] = engine.settings.redact(str(reference.place))
     try:
         with engine.errors_of(entity):
             if discard_leftover(engine, entity):
@@ -40,7 +41,8 @@ def report_deferred(engine: Engine, entity: Entity, options: RunOptions) -> Outc
             outcome.row_count = table.row_count
             outcome.checks = _check_deferred_table(engine, entity)
     except (DkopsError, OSError) as error:
-        return Outcome("failed", error=engine.settings.redact(str(error)))
+        message = engine.settings.redact(str(error))
+        return Outcome("failed", error=message, is_outage=is_outage(error))
     is_reload = options.reload and entity.kind.ingest
     if options.full_refresh or is_reload:
         flag = "--reload" if is_reload else "--full-refresh"

@@ -140,7 +140,7 @@ def admit(engine: Engine, subject: Entity | Consumer, only_removes: bool = False
         ContractError: A governance error applies to the subject, or to something upstream.
     """
     if isinstance(subject, Entity):
-        _refuse_read_only_table(engine, subject)
+        refuse_read_only_table(engine, subject)
         require_ownership(engine, subject)
     if not only_removes:
         refuse_breaches(engine, subject)
@@ -167,14 +167,14 @@ def pass_gate(
         admit(engine, subject, only_removes)
         yield
         return
-    _refuse_read_only_table(engine, subject)  # Not even the lock below may be written for one.
+    refuse_read_only_table(engine, subject)  # Not even the lock below may be written for one.
     with lock_unclaimed_table(engine, subject):
         admit(engine, subject, only_removes)
         with record_owner(engine, subject):
             yield
 
 
-def _refuse_read_only_table(engine: Engine, entity: Entity) -> None:
+def refuse_read_only_table(engine: Engine, entity: Entity) -> None:
     """Raise OwnershipError for a table that this project only reads, as an external domain's.
 
     Every command leaves such tables out by itself. This stops one that forgets to.
