@@ -12,6 +12,7 @@ from dkops_assets.bronze.ledger.inventory import Delivery, list_feed_deliveries
 from dkops_assets.bronze.planner import plan_retraction, preview_retraction
 from dkops_assets.bronze.repairs.acceptance import plan_acceptance
 from dkops_assets.bronze.repairs.retraction import RetractionRequest
+from dkops_assets.deferral.own_tables import load_basis
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError
 from dkops_assets.governance.evaluation import current_report
@@ -67,6 +68,7 @@ def retract(
         ContractError: The entity keeps no ledger of files.
     """
     _require_file_feed(engine, entity)
+    _require_own_deliveries(engine, entity)
     if dry_run:
         with engine.errors():
             view, _ = load_read_only_view(engine, entity)
@@ -76,6 +78,19 @@ def retract(
     run = FlowRun(engine, entity, RunOptions.of_today(), follows_contract=False)
     planner = partial(plan_retraction, request=request)
     return execute_run(run, lambda: run.follow(planner), only_removes=True)
+
+
+def _require_own_deliveries(engine: Engine, entity: Entity) -> None:
+    """Raise ContractError if a Bronze table is another environment's, or follows that as a copy."""
+    deferral = engine.project.deferral
+    if not deferral:
+        return
+    basis = load_basis(engine, entity.key)
+    if engine.project.is_deferred(entity) or (basis and basis.copy):
+        raise ContractError(
+            f'{entity.name}: nothing was retracted. "{engine.settings.env}" follows the deliveries '
+            f'of "{deferral.env}".\nTo retract one there, use --env {deferral.env}.'
+        )
 
 
 def _require_file_feed(engine: Engine, entity: Entity) -> Ingest:

@@ -296,8 +296,9 @@ class Snapshot:
         """
         if not self.engine.settings.platform.enforces_access:
             return True
-        entities = self.engine.project.graph.entities.values()
-        return not any(entity.place == self.place and entity.table.masked for entity in entities)
+        project = self.engine.project
+        masked = [entity for entity in project.graph.entities.values() if entity.table.masked]
+        return not any(project.locate(entity).place == self.place for entity in masked)
 
     # Rows, as Python values
 

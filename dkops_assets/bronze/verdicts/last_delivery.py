@@ -89,7 +89,8 @@ def find_last_delivery_breaches(entity: Entity, table: Snapshot) -> list[Breach]
     """Return how a Bronze table's last delivery breaks `schema` and the declared checks."""
     engine = table.engine
     ledger = stored_ledger(engine, entity)
-    folder = own_state_folder(engine, entity.key)
+    reference = engine.project.reference_to(entity)
+    folder = reference.state_folder or own_state_folder(engine, entity.key)
     view: TableView[Ledger] = TableView(engine, entity, RunOptions.of_today(), folder, table=table)
     delivery = _find_last_delivery(view, ledger)
     return _find_breaches(view, ledger, delivery, view.entity.table.checks)

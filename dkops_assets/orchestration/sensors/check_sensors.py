@@ -169,7 +169,7 @@ def _is_awaiting_first_load(engine: Engine, entity: Entity, watched_seconds: flo
     if watched_seconds > parse_duration(str(entity.table.freshness)).total_seconds():
         return False
     with engine.errors():
-        return not open_table(engine, entity.place)
+        return not open_table(engine, engine.project.locate(entity).place)
 
 
 def build_governance_sensor(scope: Scope) -> dg.SensorDefinition:

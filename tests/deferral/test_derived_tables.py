@@ -1,0 +1,122 @@
+"""Silver, Gold and exports under `defer_to`. The random sequences play longer stories."""
+
+import json
+
+import pytest
+
+from dkops_assets import TableReader
+from tests.deferral.environments import Dev
+from tests.support import jsonl, read_table, said
+
+SPEC = "id LONG; n LONG"
+
+
+def write_gold(shop, aggregate="sum", source="silver_orders"):
+    shop.gold("total", [source], "n LONG", f"SELECT {aggregate}(n) AS n FROM {source}")
+
+
+@pytest.fixture
+def dev(shop, spark):
+    dev = Dev(shop)
+    shop.bronze("orders", SPEC)
+    shop.silver("orders", "bronze_orders", SPEC)
+    write_gold(shop)
+    export = {"from": "gold_total", "format": "json", "path": "{path.site}/total.json"}
+    shop.consumer("site", "gold_total", exports=[export])
+    shop.land("orders/1.json", jsonl({"id": 1, "n": 2}, {"id": 2, "n": 3}))
+    shop.run()
+    return dev
+
+
+def read_export(dev):
+    return json.loads((dev.root / "dev-site/total.json").read_text())[0]["n"]
+
+
+def test_readers_follow_their_input_from_lake_to_lake(shop, dev, spark):
+    before = dev.read_production()
+    checks = [{"name": "small", "expr": "n < 3"}]
+    shop.silver("orders", "bronze_orders", SPEC, table={"checks": checks})
+    outcome = dev.run()["silver_orders"]
+    assert outcome.status == "deferred" and read_export(dev) == 5
+    assert [(check.name, check.count) for check in outcome.checks if not check.passed] == [
+        ("small", 1)
+    ]
+
+    write_gold(shop, "max")
+    shop.silver("orders", "bronze_orders", SPEC, select={"n": "n * 10"})
+    refused = dev.run("gold_total", failing=["gold_total"])["gold_total"]
+    assert "`dkops run --select +gold_total --env dev`" in refused.error
+    dev.run()
+    assert read_export(dev) == 30
+
+    shop.silver("orders", "bronze_orders", SPEC)
+    dev.run()
+    assert read_export(dev) == 3 and dev.list_stored() == {"gold_total"}
+    reader = TableReader(spark, dev.project(), "silver_orders")
+    assert sorted(row.n for row in reader.read().collect()) == [2, 3]
+    assert dev.read_production() == before
+
+
+@pytest.mark.long
+def test_a_trace_and_a_query_cross_the_two_lakes(shop, dev):
+    write_gold(shop, "max")
+    before = dev.read_production()
+    assets = json.loads(dev.cli("run", "--json").stdout)["assets"]
+    assert [asset["status"] for asset in assets] == ["deferred", "deferred", "written", "written"]
+    assert "1.json" in dev.cli("trace", "gold_total", "--where", "n = 3").output
+    query = "SELECT count(*) AS n FROM silver_orders JOIN gold_total USING (n)"
+    assert json.loads(dev.cli("sql", query, "--json").stdout) == [{"n": 1}]
+    dev.cli("diff", "gold_total", "gold_total@new", "--upstream")
+    assert json.loads(dev.cli("report", "--json").stdout)["problems"] == []
+    assert dev.read_production() == before
+
+
+@pytest.mark.long
+def test_a_view_is_seen_through(shop, dev):
+    def write_view(limit):
+        query = f"SELECT n FROM silver_orders WHERE n > {limit}"
+        shop.gold("large", ["silver_orders"], "n LONG", query, mode="view")
+
+    write_view(2)
+    write_gold(shop, source="gold_large")
+    shop.run()
+    assert dev.run()["gold_total"].status == "deferred"
+    write_view(0)
+    dev.run()
+    assert read_export(dev) == 5 and dev.list_stored() == {"gold_total"}
+    write_view(2)
+    shop.silver("orders", "bronze_orders", SPEC, select={"n": "n * 10"})
+    dev.run()
+    assert read_export(dev) == 50
+
+
+@pytest.mark.long
+def test_rows_that_only_production_keeps_are_named(shop, dev):
+    def write_upsert(factor):
+        query = f"SELECT max(id) AS id, max(n) * {factor} AS n FROM silver_orders"
+        keys = {"mode": "upsert", "merge_keys": ["id"], "delete_missing": False}
+        shop.gold("last", ["silver_orders"], SPEC, query, **keys)
+
+    write_upsert(1)
+    shop.run()
+    shop.land("orders/2.json", jsonl({"id": 3, "n": 4}))
+    shop.run()
+    write_upsert(2)
+    assert "prod's table keeps rows" in said(dev.run()["gold_last"])
+    assert dev.rows("gold_last", "id n") == [(3, 8)]
+
+
+@pytest.mark.long
+def test_an_input_by_path_is_read_at_productions_path(shop, dev, spark):
+    def write_flow(folder, factor=1):
+        rates = {"domain": "bank", "entity": "rates", "path": f"{{path.lake}}/{folder}"}
+        shop.gold("rate", [rates], "n LONG", f"SELECT max(id) * {factor} AS n FROM rates")
+
+    for folder, count in (("rates", 3), ("others", 5)):
+        spark.range(count).write.format("delta").save(str(shop.root / ".lake" / folder))
+    write_flow("rates")
+    shop.run()
+    assert not dev.list_built()
+    write_flow("others")
+    dev.run()
+    assert read_table(dev.location("gold_rate")) == [{"n": 4}]
