@@ -15,6 +15,7 @@ These files only read:
 These also write, under the same gate and locks as a run:
     plan              `dkops plan` and `dkops apply`.
     deliveries        `dkops files` and `dkops retract`.
+    drop              `dkops drop`, and the warnings that name it.
     maintenance       `dkops maintain`.
     erasure/          `dkops erase` and `dkops maintain --purge`.
 """
