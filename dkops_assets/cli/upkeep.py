@@ -47,10 +47,10 @@ def maintain_command(invocation: Invocation, names: tuple[str, ...], purge: bool
     tables = []
     with closing(Engine(project, verbose=invocation.verbose)) as engine:
         if purge:
-            entities = choose_entities(project, names, sort_upstream_first(project.graph))
+            entities = _choose_own_tables(engine, names, sort_upstream_first(project.graph))
             results = _purge_tables(invocation, engine, entities)
         else:
-            entities = choose_entities(project, names, project.graph.listed.values())
+            entities = _choose_own_tables(engine, names, project.graph.listed.values())
             results = _maintain_tables(engine, entities)
             if not names:
                 results = chain(results, _maintain_history(engine))
@@ -61,6 +61,20 @@ def maintain_command(invocation: Invocation, names: tuple[str, ...], purge: bool
             tables.append({**result.key._asdict(), "failed": result.failed, "message": message})
     invocation.print_json({"tables": tables})
     return 1 if any(table["failed"] for table in tables) else 0
+
+
+def _choose_own_tables(
+    engine: Engine, names: Sequence[str], default: Iterable[Entity]
+) -> list[Entity]:
+    """Return the tables to maintain, less deferred ones. Raise OwnershipError if one is named."""
+    from dkops_assets.runner.gate import refuse_read_only_table
+
+    project = engine.project
+    entities = choose_entities(project, names, default)
+    if names:
+        for entity in entities:
+            refuse_read_only_table(engine, entity)
+    return [entity for entity in entities if not project.is_deferred(entity)]
 
 
 def _maintain_tables(engine: Engine, entities: list[Entity]) -> Iterator[_MaintenanceResult]:

@@ -159,7 +159,10 @@ def _select_column(name: str, is_masked: bool) -> str:
 
 def _load_record(engine: Engine, entity: Entity | Consumer) -> _MaskRecord:
     """Return the entity's `masks.json`, or an empty record if it has none."""
-    return _parse_record(engine.storage.read(_record_path(engine, entity)))
+    path = _record_path(engine, entity)
+    if isinstance(entity, Entity) and engine.project.is_deferred(entity):
+        path = f"{engine.project.reference_to(entity).state_folder}/{_RECORD_FILE}"
+    return _parse_record(engine.storage.read(path))
 
 
 def _parse_record(data: bytes | None) -> _MaskRecord:
