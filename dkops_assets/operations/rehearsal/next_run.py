@@ -17,8 +17,9 @@ from dkops_assets.operations.rehearsal.prediction import Prediction
 from dkops_assets.operations.rehearsal.runs import rehearse_run
 from dkops_assets.operations.rehearsal.scratch_lake import open_scratch_lake
 from dkops_assets.state.masks import is_protection_lifted
-from dkops_assets.state.moved_tables import find_stored_reference
+from dkops_assets.state.moved_tables import find_pending_move
 from dkops_assets.state.run_options import RunOptions
+from dkops_assets.tables.staging import own_state_folder
 
 
 def predict_next_run(
@@ -108,7 +109,8 @@ def _keep_hidden_values_hidden(engine: Engine, readers: list[Entity | Consumer])
 def _is_unmasked(engine: Engine, entity: Entity) -> bool:
     """Tell whether today's contracts may show values that the last run of a table hid."""
     try:
-        folder = find_stored_reference(engine, entity).state_folder
+        move = find_pending_move(engine, entity) if entity.producer else None
     except StateError:  # It cannot be known what the last run hid.
         return True
-    return folder is not None and is_protection_lifted(engine, entity, folder)
+    folder = own_state_folder(engine, move.key if move else entity.key)
+    return is_protection_lifted(engine, entity, folder)
