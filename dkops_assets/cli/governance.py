@@ -203,18 +203,21 @@ def _render_map(data_map: dict[str, Any], style: str) -> str:
 )
 def ls_command(invocation: Invocation, style: str | None, include_sensitive: bool) -> None:
     """List the entities, and where they are stored."""
+    from dkops_assets.engine.session import Engine
+
     if invocation.as_json and style:
         raise click.UsageError(f"--json and --format {style} contradict each other.")
     if include_sensitive and style != "duckdb":
         raise click.UsageError("--include-sensitive needs --format duckdb.")
-    project = invocation.load()
+    project = Engine(invocation.load()).project  # Only an engine's knows what is deferred.
     if style == "duckdb":
         _print_duckdb_views(invocation, project, include_sensitive)
         return
     classifications = evaluate(project).classification
     entries = []
     rows = []
-    for key, entity in project.graph.listed.items():
+    for key, listed in project.graph.listed.items():
+        entity = project.locate(listed)
         classification = classifications.get(key)
         location = quarantine_location = None
         short_location = "a view, not stored"
