@@ -3,9 +3,13 @@
 import json
 from pathlib import Path
 
+import dagster as dg
+import pyarrow as pa
 import pytest
+from deltalake import write_deltalake
 
-from dkops_assets import TableReader, TableWriter
+from dkops_assets import TableReader, TableWriter, build_definitions
+from dkops_assets.authoring.odcs.exporter import build_odcs_document
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError
 from dkops_assets.graph.flows.recipe import build_recipe
@@ -143,6 +147,8 @@ def test_a_view_is_watched_and_pinned_without_spark(shop):
     for command in ("apply", "maintain"):
         shop.cli(command, "gold_big")
     assert not Path(shop.location("gold_big")).exists()
+    document = build_odcs_document(engine.project, engine.project.entity("gold_big"), None)
+    assert document["schema"][0]["physicalType"] == "view"
     assert "is a view" in shop.cli("diff", "gold_big@0", "gold_big", status=1).output
     with pytest.raises(ContractError, match="is a view"):
         TableWriter(None, shop.project(), "gold_big")
@@ -181,7 +187,10 @@ def test_readers_follow_a_views_query_and_inputs(shop, spark):
 @pytest.mark.long
 def test_views_of_views_serve_python_checks_queries_and_traces(shop):
     start(shop)
-    both = "SELECT a.id, a.n FROM gold_big a JOIN gold_big b ON a.id = b.id WHERE a.n > 2"
+    both = (
+        "WITH b AS (SELECT id FROM gold_big) "
+        "SELECT a.id, a.n FROM gold_big a JOIN b ON a.id = b.id WHERE a.n > 2"
+    )
     shop.gold("huge", ["gold_big"], "id LONG; n LONG", both, mode="view")
     shop.gold("sum", ["gold_huge"], "n LONG", "SELECT sum(n) AS n FROM gold_huge")
     build = "def build(gold_huge):\n    return gold_huge.select('id')\n"
@@ -305,3 +314,35 @@ def test_a_sliced_flow_follows_a_view_that_it_reads_whole(shop):
     shop.land("o/2.json", jsonl(order(4, "ana", 8)))
     shop.run()
     assert shop.rows("gold_each", "id n") == [(1, 10), (2, 4), (3, 4)]
+
+
+@pytest.mark.long
+def test_a_view_leaves_out_erased_people_whom_its_input_keeps(shop):
+    people = pa.table({"who": ["ana", "bo"], "n": [2, 4]})
+    write_deltalake(shop.root / ".lake/crm/gold/people/people", people)
+    source = {"entity": "gold_people", "path": "crm/gold/people/people"}
+    declared = columns("who STRING; n LONG")
+    declared[0]["subject"] = "customer"
+    sql = "SELECT who, n FROM gold_people"
+    shop.gold("big", [source], "who STRING; n LONG", sql, mode="view", columns=declared)
+    shop.gold("total", ["gold_big"], "n LONG", TOTAL)
+    shop.run()
+    shop.cli("erase", "customer", "ana")
+    assert shop.rows("gold_total", "n") == [(4,)]
+    assert as_json(shop, "show", "gold_big") == [{"who": "bo", "n": 4}]
+
+
+@pytest.mark.long
+def test_a_hand_written_asset_reads_a_view(shop):
+    start(shop)
+    shop.run("bronze_o")
+    counts = []
+
+    @dg.asset(ins={"big": dg.AssetIn(dg.AssetKey(["shop", "gold_big"]))})
+    def counted(big):
+        counts.append(big.count())
+
+    definitions = dg.Definitions.merge(build_definitions(shop.root), dg.Definitions([counted]))
+    job = definitions.resolve_implicit_global_asset_job_def()
+    assert job.execute_in_process(asset_selection=[counted.key]).success
+    assert counts == [2]
