@@ -186,7 +186,7 @@ def _add_kept_rows(engine: Engine, entity: Entity, rows: DataFrame) -> DataFrame
     output = entity.output
     if not output or not output.keeps_missing_rows or not output.keys_of_kept_rows:
         return rows
-    stored = open_table(engine, entity.place)
+    stored = open_table(engine, engine.project.locate(entity).place)
     if not stored:
         return rows
     kept_rows = join_on(stored.frame(), rows, output.keys_of_kept_rows, "left_anti")

@@ -182,7 +182,8 @@ def _table_metadata(
         "contract": project.label(entity.file),
         "location": dg.MetadataValue.path(redact(str(entity.place))),
     }
-    if entity.is_view:
+    # Under `defer_to`, each run decides where the table is.
+    if entity.is_view or project.settings.environment.defer_to:
         del metadata["dagster/table_name"], metadata["location"]
     if classification:
         metadata["classification"] = classification

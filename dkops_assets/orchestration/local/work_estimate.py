@@ -84,6 +84,9 @@ def _list_file_sizes(engine: Engine, folder: str) -> Iterator[int]:
 
 def _list_folders(engine: Engine, entity: Entity) -> Iterator[str | None]:
     """Yield each folder that a flow reads or writes, and None for anything of unknown size."""
+    project = engine.project
+    if project.is_deferred(entity):
+        return
     ingest = entity.kind.ingest
     if entity.inputs or ingest:
         yield entity.place.location
@@ -91,11 +94,9 @@ def _list_folders(engine: Engine, entity: Entity) -> Iterator[str | None]:
         yield None  # A flow with no input fetches its own rows.
     if ingest:
         yield find_source_root(ingest.path) if ingest.path else None
-    for source in engine.project.graph.list_stored_inputs(entity.dependencies):
-        producer = engine.project.graph.entities.get(source.key)
-        if source.place:
-            yield source.place.location
-        if producer:
-            yield producer.place.location
-        if not source.place and not producer:
+    for source in project.graph.list_stored_inputs(entity.dependencies):
+        producer = project.graph.entities.get(source.key)
+        if source.place or producer:
+            yield project.reference_to_input(source).place.location
+        else:
             yield None
