@@ -94,18 +94,23 @@ def build_report(
     statuses, with_edited_checks = _inspect_tables(engine, inspected, feeds)
     # Read after the statuses, so that a run which ends meanwhile does not look unchecked.
     history = History(engine, timeline)
+    their_history = history
+    if project.deferral:
+        their_history = History(project.deferral.production_engine, timeline)
+        _note_deferred_tables(project, report, entities)
     for entity in entities:
         status = statuses[entity.key]
+        table_history = their_history if status.deferred_to else history
         facts = TableFacts(
             entity=entity,
             status=status,
-            checks=_describe_checks(entity, status, history),
+            checks=_describe_checks(entity, status, table_history),
             has_edited_checks=entity.key in with_edited_checks,
             refused=feeds.refused.get(entity.key, []),
             time_zone=report.timezone,
         )
         report.problems += find_table_problems(facts)
-        _add_table(engine, report, facts, history, feeds)
+        _add_table(engine, report, facts, table_history, feeds)
     behind = {entity.key for entity in inspected if statuses[entity.key].behind}
     last_runs = read_last_runs(engine) if consumers else {}
     for consumer in consumers:
@@ -138,6 +143,14 @@ def _inspect_tables(
     with keep_tables_open(engine):
         found = find_statuses(engine, entities, visit)
     return {Key(status.domain, status.entity): status for status in found}, with_edited_checks
+
+
+def _note_deferred_tables(project: Project, report: QualityReport, entities: list[Entity]) -> None:
+    """Name the tables whose rows, runs and checks are those of the environment deferred to."""
+    names = [str(entity.key) for entity in entities if project.is_deferred(entity)]
+    if names:
+        env = project.settings.environment.defer_to
+        report.notes.append(f'Shown as they are in "{env}": {format_list(names)}.')
 
 
 def _name_project(project: Project) -> str:
