@@ -38,7 +38,18 @@ def describe_contract(project: Project, entity: Entity) -> Recipe:
         if not name.lower().startswith(_OPTIONS_OF_ACCESS)
     )
     parts["source"] = fingerprint(reading, options, source.tombstones)
+    if _is_read_as_dated_snapshots(project, entity):
+        parts["a reader's snapshot_col"] = fingerprint(True)
     return build_recipe(project, entity) | parts
+
+
+def _is_read_as_dated_snapshots(project: Project, entity: Entity) -> bool:
+    """Tell whether a Bronze table's ledger must note the dates of its empty deliveries."""
+    for reader in project.graph.readers.get(entity.key, ()):
+        promotion = reader.kind.promotion if isinstance(reader, Entity) else None
+        if promotion and any(contract.snapshot_col for contract in promotion.by_source):
+            return True
+    return False
 
 
 def _describe_paths(project: Project, entity: Entity) -> Recipe:

@@ -51,6 +51,13 @@ class Basis:
     is_complete: bool = True
 
 
+def discard_unfinished_table(engine: Engine, entity: Entity) -> None:
+    """Delete what a crash has left of a table that was being copied or deleted."""
+    basis = load_basis(engine, entity.key)
+    if basis and not basis.is_complete:
+        discard_own_table(engine, entity)
+
+
 def prepare_bronze(engine: Engine, deferral: Deferral, entity: Entity, full_refresh: bool) -> bool:
     """Make an own Bronze table hold production's deliveries. Tell whether that took a new copy.
 
@@ -67,14 +74,14 @@ def prepare_bronze(engine: Engine, deferral: Deferral, entity: Entity, full_refr
     if not original or not _can_copy(engine, entity, original):
         if original and not basis and not full_refresh:
             raise _build_no_copy_error(engine, deferral, entity)
-        if basis and (basis.copy or not basis.is_complete):
+        if basis and basis.copy:
             discard_own_table(engine, entity)
         if not load_basis(engine, entity.key) and (original or not _has_table(engine, entity)):
             save_basis(engine, entity.key, Basis())
         return False
 
     token = _build_copy_token(engine, entity, original)
-    if basis and basis.is_complete and basis.copy == token and _has_table(engine, entity):
+    if basis and basis.copy == token and _has_table(engine, entity):
         return False
     if not basis and not full_refresh and _has_table(engine, entity):
         raise _build_earlier_table_error(engine, deferral, entity)
@@ -102,9 +109,6 @@ def prepare_derived_table(
     """
     _require_own_inputs(engine, deferral, entity)
     basis = load_basis(engine, entity.key)
-    if basis and not basis.is_complete:
-        discard_own_table(engine, entity)
-        basis = None
     wanted = Basis(inputs=_describe_inputs(engine, deferral, entity))
     if not _has_table(engine, entity):
         save_basis(engine, entity.key, wanted)

@@ -20,7 +20,7 @@ class TableSample:
     """A sample of a table.
 
     Attributes:
-        rows: A few rows, with their values as short text. Empty for a private table.
+        rows: A few rows, with their values as short text. Empty for a private or deferred one.
         quarantined: The number of records in the table's quarantine.
     """
 
@@ -41,7 +41,8 @@ def sample_table(engine: Engine, entity: Entity) -> TableSample:
 
 def _read_first_rows(engine: Engine, entity: Entity) -> list[dict[str, str | None]]:
     """Return a table's first rows as text, without its hidden and technical columns."""
-    if engine.privacy.hidden(entity).everything:
+    # A run reads no rows of a table that it only defers.
+    if engine.project.is_deferred(entity) or engine.privacy.hidden(entity).everything:
         return []
     table = open_table(engine, entity.place)
     if not table:

@@ -25,6 +25,7 @@ from dkops_assets.contracts.settings import is_url
 from dkops_assets.deferral.differences import describe_contract
 from dkops_assets.deferral.own_tables import (
     Basis,
+    discard_unfinished_table,
     explain_missing_rows,
     prepare_bronze,
     prepare_derived_table,
@@ -156,6 +157,8 @@ class FlowRun(TableRun):
     def _open(self) -> None:
         """Find the table, make the state agree with it, and migrate it unless a rebuild is due."""
         _require_shared_paths(self.engine)
+        if self.engine.project.deferral:
+            discard_unfinished_table(self.engine, self.entity)
         stored = self._load_table_and_state()
         move = find_move(self.engine, self.entity, stored, self.table)
         if move:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -116,6 +117,14 @@ def test_an_edited_bronze_has_productions_deliveries_until_the_edit_is_undone(sh
     assert dev.run()[BRONZE].status == "deferred" and not dev.list_stored()
 
 
+def test_a_first_reader_of_dated_snapshots_needs_a_ledger_that_dates_empty_files(shop, dev):
+    shop.bronze("stock", "id LONG; day DATE")
+    shop.land("stock/1.json", jsonl({"id": 1, "day": "2026-05-01"}))
+    shop.run()
+    shop.silver("stock", "bronze_stock", "id LONG; day DATE", snapshot_col="day")
+    assert dev.list_built() == {"bronze_stock", "silver_stock"}
+
+
 def test_an_interrupted_copy_is_made_again(shop, dev, monkeypatch):
     def fail(*_):
         raise OSError("The disk is full.")
@@ -124,6 +133,7 @@ def test_an_interrupted_copy_is_made_again(shop, dev, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("dkops_assets.deferral.bronze_copy.save_state", fail)
         dev.run(failing=[BRONZE])
+    Path(dev.location(BRONZE), "_delta_log", f"{0:020}.json").unlink()
     dev.run()
     assert dev.rows(BRONZE, "id") == [(1,)]
 
