@@ -2,6 +2,8 @@
 domains: [sales, marketing]
 policy: governance.yaml
 timezone: UTC
+vars:
+  unsold_statuses: [returned]  # read by sales/functions/is_sale.sql
 default_env: local
 environments:
   local:
