@@ -42,6 +42,8 @@ class Settings:
         placeholders: The values that contracts can refer to.
         caller: Who loaded the project: a person's command on a terminal, any other command, or a
             program that imports this package.
+        is_scratch: The tables that a run writes are a rehearsal's copies, on which no other
+            environment can have a claim.
     """
 
     root: Path
@@ -50,6 +52,7 @@ class Settings:
     environment: Environment
     placeholders: Placeholders
     caller: Literal["terminal", "script", "program"] = "program"
+    is_scratch: bool = False
 
     @property
     def env(self) -> str:
