@@ -324,11 +324,13 @@ def test_a_bucket_is_only_read_with_our_own_keys_and_productions_variables(shop,
             },
         )
         edit_silver(shop, filter="cents > :least")
+        # This has Bronze copied too, as the tests' Spark cannot read a bucket.
+        shop.land("orders/wed.json", orders((4, "Piura", 99)))
         # With versions, even an object that is written and deleted again leaves a trace.
         s3.client.put_bucket_versioning(
             Bucket="lake", VersioningConfiguration={"Status": "Enabled"}
         )
         before = s3.client.list_object_versions(Bucket="lake")["Versions"]
 
-        assert counts(plan_by_name(shop)["silver_orders"]) == (0, 1, 0)
+        assert counts(plan_by_name(shop)["silver_orders"]) == (1, 1, 0)
         assert s3.client.list_object_versions(Bucket="lake")["Versions"] == before
