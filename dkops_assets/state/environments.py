@@ -28,14 +28,19 @@ def to_portable_path(settings: Settings, path: str) -> str:
 @lru_cache(maxsize=4)
 def other_environments(project: Project) -> dict[str, Project]:
     """Return the project as each of its other environments sees it, by the environment's name."""
+    if not has_other_environments(project):
+        return {}
     settings = project.settings
     names = [name for name in settings.project.environments if name != settings.env]
     return {name: inspect_project(settings.root, name) for name in names}
 
 
 def has_other_environments(project: Project) -> bool:
-    """Tell whether the project file lists several environments, without loading any of them."""
-    return len(project.settings.project.environments) > 1
+    """Tell whether the project file lists another environment that could reach these tables.
+
+    None of them is loaded to find that out.
+    """
+    return len(project.settings.project.environments) > 1 and not project.settings.is_scratch
 
 
 def find_sharing_environments(project: Project, entity: Entity) -> list[Project]:

@@ -187,19 +187,9 @@ def _require_scratch_space(engine: Engine) -> None:
 
 
 def _build_scratch_settings(settings: Settings, folder: str) -> Settings:
-    """Return settings that keep states, locks and the control table in a scratch folder.
-
-    They list no other environment, since none can have a claim on a copy.
-    """
+    """Return settings that keep states, locks and the control table in a scratch folder."""
     moved = settings.with_paths(checkpoint=f"{folder}/checkpoint", ops=f"{folder}/ops")
-    environments = {
-        name: environment
-        for name, environment in settings.project.environments.items()
-        if name == settings.env
-    }
-    return replace(
-        moved, project=settings.project.model_copy(update={"environments": environments})
-    )
+    return replace(moved, is_scratch=True)
 
 
 def _read_progress(engine: Engine, entity: Entity) -> tuple[bytes | None, list[int]]:
