@@ -89,6 +89,17 @@ def test_a_removed_entity_is_named_and_the_work_tree_is_left_alone(mesh):
     assert git(mesh.root, "status", "--porcelain", "--ignored") == before
 
 
+def test_a_renamed_table_is_compared_with_what_it_was(shop):
+    shop.bronze("orders", "id LONG; note STRING")
+    commit(shop.root)
+    for file in shop.root.glob("*/*/orders.json"):
+        file.unlink()
+    shop.bronze("sales", "id LONG", table={"renamed_from": "bronze_orders"})
+    output = shop.cli("check", "--against", "HEAD").output
+    assert "shop.bronze_orders was renamed to shop.bronze_sales" in output
+    assert 'shop.bronze_sales: the column "note" was dropped' in output
+
+
 def test_harmless_changes_pass(mesh):
     commit(mesh.root)
     sql = (

@@ -353,7 +353,7 @@ def test_an_erasure_reaches_a_table_that_awaits_its_move_and_outlasts_a_drop(sho
     shop.run()
     remove(shop, "orders")
     feed(shop, "sales", people, renamed_from="bronze_orders")
-    shop.cli("erase", "customer", "1", "--yes")
+    shop.cli("erase", "customer", "1")
     assert shop.rows("bronze_sales", "id") == [(2,)]
 
     remove(shop, "sales")
