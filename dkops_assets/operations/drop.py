@@ -213,7 +213,7 @@ def _find_state(engine: Engine, name: str) -> tuple[Key, State]:
 def _refuse_table_in_use(engine: Engine, entity: Entity) -> None:
     """Raise StateError if a contract reads a leftover, or a run is yet to move it."""
     key = entity.key
-    readers = list_readers(engine.project, entity)
+    readers = list_readers(engine.project, entity, by_name=True)
     if readers:
         raise StateError(
             f"{key} was not dropped, since it is read by {', '.join(map(str, readers))}.\n"

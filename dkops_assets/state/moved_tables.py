@@ -17,6 +17,7 @@ from dkops_assets.errors import StateError
 from dkops_assets.graph.checks.renames import list_claimants, list_former_keys
 from dkops_assets.graph.model import Consumer, Entity, Key, Place
 from dkops_assets.graph.places import resolve_lake_path
+from dkops_assets.graph.table_references import TableReference
 from dkops_assets.state.move_notes import (
     Destination,
     build_interrupted_move_error,
@@ -25,6 +26,7 @@ from dkops_assets.state.move_notes import (
 from dkops_assets.state.store import State, load_state
 from dkops_assets.state.table_folders import refuse_harmful_move, require_no_contract
 from dkops_assets.tables.snapshot import Snapshot, open_table
+from dkops_assets.tables.staging import own_state_folder
 from dkops_assets.tables.upkeep.damage import DamagedTable
 
 _TYPO_SIMILARITY = 0.9
@@ -124,6 +126,22 @@ def find_old_quarantine(engine: Engine, move: Move) -> Place:
     if engine.settings.platform.manages_tables:
         return Place(None, quarantine_name)
     return Place(location, quarantine_name)
+
+
+def find_stored_reference(engine: Engine, entity: Entity) -> TableReference:
+    """Return where an entity's table and state lie now, even if a run has yet to move them."""
+    reference = engine.project.reference_to(entity)
+    if not entity.producer or reference.place != entity.place:
+        return reference
+    move = find_pending_move(engine, entity)
+    if not move:
+        return reference
+    return replace(
+        reference,
+        place=move.place,
+        quarantine=find_old_quarantine(engine, move),
+        state_folder=own_state_folder(engine, move.key),
+    )
 
 
 def require_moved_inputs(

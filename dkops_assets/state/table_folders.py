@@ -43,13 +43,12 @@ def list_stored_locations(project: Project) -> Iterator[tuple[Key, str]]:
                 yield entity.key, place.location
 
 
-def list_readers(project: Project, stored: Entity) -> list[Key]:
+def list_readers(project: Project, stored: Entity, by_name: bool) -> list[Key]:
     """Return the entities and consumers that read a table which no contract stores any more.
-
-    They read it by a path that leads into it, or by its name if no contract has that name now.
 
     Args:
         stored: An entity with the key and the places of that table.
+        by_name: Count also an input that only names the table, and has no path that leads into it.
     """
     graph = project.graph
     # `Locations` takes a table without a producer for a mere second name of another table.
@@ -60,7 +59,8 @@ def list_readers(project: Project, stored: Entity) -> list[Key]:
     for reader in readers:
         # An input that names an entity is read where that entity is, whatever its path says.
         strangers = [source for source in reader.dependencies if source.key not in graph.known]
-        origins = [source.origin for source in locations.link_inputs(strangers)]
+        linked = locations.link_inputs(strangers)
+        origins = [source.origin for source in linked if by_name or source.place]
         if isinstance(reader, Entity):
             origins += locations.link_entity(replace(reader, source_tables=())).source_tables
         if stored.key in origins and not (is_described and reader.node == stored.key):
@@ -146,7 +146,8 @@ def refuse_harmful_move(
             f"{entity.name} cannot continue {stored.key}, since {entity.quarantine} holds the "
             "quarantine of an earlier table.\nRemove that first."
         )
-    readers = list_readers(engine.project, stored)
+    # An input with only the old name fails by itself, but the old path would read as empty.
+    readers = list_readers(engine.project, stored, by_name=False)
     if readers:
         raise StateError(
             f"{entity.name} cannot continue {stored.key}, which {', '.join(map(str, readers))} "

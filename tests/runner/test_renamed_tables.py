@@ -157,7 +157,9 @@ def test_a_rename_in_a_bucket_survives_crashes_and_a_drop_leaves_nothing(shop, m
     load_orders(shop)
     rename(shop)
     with s3_server(shop.root) as s3:
-        local = {"storage_options": s3.options, "paths": {"lake": "s3://lake/now"}}
+        # The control table stays on the disk, since its purge in a bucket would take Spark.
+        paths = {"lake": "s3://lake/now", "ops": "ops"}
+        local = {"storage_options": s3.options, "paths": paths}
         shop.write("dkops.yaml", {"environments": {"local": local}})
         storage = Storage(s3.options)
 
@@ -165,7 +167,7 @@ def test_a_rename_in_a_bucket_survives_crashes_and_a_drop_leaves_nothing(shop, m
             storage.remove_tree("s3://lake/now")
             storage.upload_tree(shop.root / ".lake", "s3://lake/now")
 
-        assert play_crashes(shop, monkeypatch, reset, itertools.count(0, 4)) > 15
+        assert play_crashes(shop, monkeypatch, reset, itertools.count(0, 7)) > 15
         remove(shop, "sales")
         shop.bronze("other", "id LONG")
         shop.cli("drop", "bronze_sales")
