@@ -92,7 +92,6 @@ def sync_columns(engine: Engine, entity: Entity, retype: bool = False) -> Synced
     changes = comparison.list_changes()
     file, steps = locate_columns(entity)
     if changes:
-        _require_unshared(project, entity, file, steps)
         content = _edit_contract(project, file, steps, changes)
         target = file.resolve()  # A link stays a link.
         permissions = target.stat().st_mode
@@ -272,19 +271,6 @@ def _choose_type(declared: Type, given: Type, retype: bool) -> Type:
     except Incompatible:
         return given
     return given if retype else declared
-
-
-def _require_unshared(
-    project: Project, entity: Entity, file: Path, steps: tuple[str | int, ...]
-) -> None:
-    """Raise ContractError if another entity takes its columns from the same list."""
-    for other in project.graph.known.values():
-        may_share = other.key != entity.key and other.table_file == file
-        if may_share and locate_columns(other) == (file, steps):
-            raise ContractError(
-                f"Nothing was changed. {project.label(file)} also declares the columns of "
-                f"{other.key}. Give {entity.name} a table contract of its own, or edit this one."
-            )
 
 
 def _edit_contract(

@@ -141,7 +141,7 @@ class ContractText:
         if self._is_json:
             plain = re.sub(r"\\.", "xx", plain)
         try:
-            node = yaml.compose(plain, _Loader)
+            node: Any = yaml.compose(plain, _Loader)
         except yaml.YAMLError as error:
             raise UneditableText from error
         for step in self._steps:
@@ -183,7 +183,7 @@ class ContractText:
         if self._is_json:
             return json.dumps(value, ensure_ascii=not is_encodable)
         needs_escapes = not is_encodable or not value.isprintable()
-        in_brackets = yaml.safe_dump(
+        in_brackets: str = yaml.safe_dump(
             [value],
             default_flow_style=True,
             default_style='"' if quoted or needs_escapes else None,

@@ -136,12 +136,9 @@ def read_typed_document(path: Path) -> dict[str, Any]:
         UnreadableDocument: The file cannot be read, or has a date that does not exist.
     """
     text = read_text(path)
-    document: dict[str, Any]
     if path.suffix.lower() == ".json":
-        document = json.loads(text, parse_float=Decimal)
-    else:
-        document = yaml.load(text, _TypedLoader)
-    return document
+        return dict(json.loads(text, parse_float=Decimal))
+    return dict(yaml.load(text, _TypedLoader))
 
 
 def read_document(path: Path, with_numbers: bool = False) -> dict[str, Any]:

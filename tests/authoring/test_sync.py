@@ -111,11 +111,6 @@ def test_a_referenced_contract_is_edited_and_a_struct_gains_its_fields(orders):
     expected = {"name": "totals", "columns": entries}
     assert (orders.root / "tables/gold/totals.json").read_text() == json.dumps(expected, indent=2)
 
-    contract["outputs"].append(output | {"entity": "gold_twin", "name": "twin"})
-    orders.write(SETTINGS, {"data_contract": contract})
-    orders.write(QUERY, "SELECT id FROM silver_orders")
-    assert "also declares" in orders.cli("sync", "gold_totals", status=1).stderr
-
 
 @pytest.mark.spark
 def test_an_edit_that_is_not_certain_changes_nothing(orders):
@@ -134,6 +129,13 @@ def test_an_edit_that_is_not_certain_changes_nothing(orders):
     assert "no SQL or Python" in orders.cli("sync", "silver_orders", status=1).stderr
 
     orders.write(QUERY, "SELECT price, price AS cost FROM silver_orders")
+    plain = (orders.root / SETTINGS).read_text()
+    shared = plain.replace("columns:", "columns: &all") + "others: *all\n"
+    settings = orders.write(SETTINGS, shared)
+    assert "added cost" in orders.cli("sync", "gold_totals", status=1).stderr
+    assert settings.read_text() == shared
+
+    orders.write(SETTINGS, plain)
     orders.cli("sync", "gold_totals")
     assert [column["mask"] for column in declared(orders)] == ["secret", "secret"]
 
@@ -182,3 +184,25 @@ def test_a_run_names_sync_and_a_pivot_is_synced_from_the_stored_rows(shop):
     shop.cli("sync", "gold_totals")
     shop.run()
     assert shop.rows("gold_totals", "id Lugo Vigo") == [(1, None, 1), (2, 1, None)]
+
+
+@pytest.mark.spark
+@pytest.mark.long
+def test_sync_sees_through_a_view_a_function_and_a_variable(orders):
+    settings = orders.root / "dkops.yaml"
+    earlier = yaml.safe_load(settings.read_text()) if settings.exists() else {}
+    orders.write("dkops.yaml", (earlier or {}) | {"vars": {"rate": 2}})
+    orders.write(
+        "functions/shout.sql", "CREATE FUNCTION shout(x STRING) RETURNS STRING RETURN upper(x)"
+    )
+    sql = "SELECT id, shout(mail) AS loud, :rate > 1 AS high FROM silver_orders"
+    orders.gold("live", ["silver_orders"], "id LONG", sql, mode="view")
+    orders.gold("totals", ["gold_live"], "id LONG", "SELECT * FROM gold_live")
+    orders.spark()
+    assert "gives loud, high, which gold_live" in orders.cli("check").stdout
+    orders.cli("sync", "gold_live")
+    orders.cli("sync", "gold_totals")
+    assert declared(orders)[1:] == [
+        {"name": "loud", "type": "STRING", "mask": "{env}.hide"},
+        {"name": "high", "type": "BOOLEAN"},
+    ]

@@ -6,6 +6,7 @@ files instead, which gives the same rows for a table that was written once.
 
 import duckdb
 import pyarrow as pa
+import pytest
 from deltalake import write_deltalake
 
 from tests.support import Shop, columns
@@ -73,3 +74,22 @@ def test_a_variable_in_a_location_is_not_printed(shop, monkeypatch):
     assert "hunter2" not in result.output
     assert "/${FOLDER}/lake/" in result.stdout
     assert "holds a secret" in result.stderr
+
+
+@pytest.mark.spark
+@pytest.mark.long
+def test_the_view_of_a_deferred_table_reads_production(shop):
+    environments = {
+        name: {"paths": {kind: f".{name}/{kind}" for kind in ("lake", "checkpoint", "ops")}}
+        for name in ("prod", "dev")
+    }
+    environments["dev"]["defer_to"] = "prod"
+    shop.write("dkops.yaml", {"environments": environments})
+    shop.gold("x", [], "id LONG", "SELECT 1 AS id")
+    shop.spark()
+    shop.cli("run", "--env", "prod")
+    database = connect()
+    database.execute(shop.cli("ls", "--format", "duckdb", "--env", "dev").stdout)
+    [(domain, _)] = list_views(database)
+    assert database.sql(f'FROM "{domain}".gold_x').fetchall() == [(1,)]
+    assert not (shop.root / ".dev/lake").exists()
