@@ -194,7 +194,7 @@ class ContractText:
 
     def _copy_separator(self, entry: Any) -> str:
         """Return what stands between two keys of an entry."""
-        first_key = entry.value[0][0].start_mark.index
+        first_key: int = entry.value[0][0].start_mark.index
         if not entry.flow_style:
             return self._newline + " " * (first_key - self._find_line_start(first_key))
         last_key = entry.value[-1][0].start_mark.index
