@@ -63,7 +63,10 @@ def run_read_only_query(
         pins = Pins(engine)
         frames = {table: _read_with_masks(engine, table, pins) for table in set(tables.values())}
         with evaluate_query(engine.spark, query, tables, frames) as frame:
-            yield frame.toDF(*_number_repeated_names(frame.columns))
+            # A column without an alias may be named after a variable's text. Spark would
+            # substitute a ${...} in that name wherever later SQL spells it.
+            names = [name.replace("${", "$ {") for name in frame.columns]
+            yield frame.toDF(*_number_repeated_names(names))
 
 
 def _list_masked_columns(engine: Engine, table: QueriedTable) -> set[str]:
