@@ -346,3 +346,18 @@ def test_a_hand_written_asset_reads_a_view(shop):
     job = definitions.resolve_implicit_global_asset_job_def()
     assert job.execute_in_process(asset_selection=[counted.key]).success
     assert counts == [2]
+
+
+def test_a_function_that_a_view_calls_counts_as_the_views_own_sql(shop):
+    def write_rule(body):
+        rule = f"CREATE FUNCTION is_big(n BIGINT) RETURNS BOOLEAN RETURN {body}"
+        shop.write("functions/is_big.sql", rule)
+        project = shop.project()
+        return build_recipe(project, project.entity("gold_total"))
+
+    start(shop, "SELECT id, who, n FROM bronze_o WHERE is_big(n)")
+    shop.consumer("site", "gold_big", exports=[EXPORT])
+    recipe = write_rule("n > 1")
+    shop.cli("check")
+    assert write_rule("n > day(current_date())") != recipe
+    assert "the view gold_big changes by itself" in shop.cli("check", status=1).output
