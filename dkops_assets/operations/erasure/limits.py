@@ -226,7 +226,7 @@ def _describe_unmarked_references(entity: Entity, marked: _MarkedColumns) -> Ite
 def _describe_tables_without_contract(engine: Engine) -> Iterator[str]:
     """Yield a sentence for each stored table that has a state, but no contract in this project."""
     for key, state in find_unclaimed_states(engine).items():
-        if key in engine.project.graph.known:
+        if key in engine.project.graph.known and not engine.project.graph.find_view(key):
             continue
         place = stored_place(engine, state)
         if open_table(engine, place):

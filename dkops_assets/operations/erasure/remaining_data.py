@@ -13,7 +13,7 @@ from sqlglot import exp
 from dkops_assets.engine.frames import join_on
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError, StateError
-from dkops_assets.graph.commands import full_refresh_command
+from dkops_assets.graph.commands import drop_table_command, full_refresh_command
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.project import Project
 from dkops_assets.graph.subjects import SubjectColumn, find_undecided_sources
@@ -230,7 +230,8 @@ def _describe_tables_without_contract(engine: Engine, subjects: Collection[str])
         domain = project.graph.domains.get(key.domain)
         if domain is None or domain.external:
             continue
-        if key in project.graph.known or key.domain in project.unloadable:
+        is_described = key in project.graph.known and not project.graph.find_view(key)
+        if is_described or key.domain in project.unloadable:
             continue
         table = open_table(engine, stored_place(engine, state))
         if not table or not table.row_count:
@@ -239,5 +240,5 @@ def _describe_tables_without_contract(engine: Engine, subjects: Collection[str])
             yield (
                 f"{key} may hold the subject, and has no contract any more by which to search it "
                 "or derive it again.\n"
-                f"Put its contract back, or delete {table.place} with its quarantine."
+                f"Put its contract back, or delete it with {drop_table_command(project, key)}."
             )
