@@ -139,7 +139,7 @@ def test_every_place_that_takes_sql_runs_functions_and_variables(shop):
 
     define(15)
     shop.write("functions/tens.sql", "CREATE FUNCTION tens(n LONG) RETURNS LONG RETURN n DIV 10")
-    shop.write("dkops.yaml", {"vars": {"hub": "O'Hare", "most": 100}})
+    shop.write("dkops.yaml", {"vars": {"hub": "O'Hare", "most": 100, "odd": "${x}"}})
     shop.bronze("f", "id LONG; delay LONG; hub STRING", filter="delay < :most")
     check = {"name": "punctual", "expr": "NOT is_late(delay - 50)", "on_failure": "quarantine"}
     shop.silver(
@@ -171,6 +171,7 @@ def test_every_place_that_takes_sql_runs_functions_and_variables(shop):
     assert shop.rows("gold_late", "band n") == [(0, 1), (1, 0)]
     answer = shop.cli("sql", "SELECT count_if(is_late(delay)) FROM silver_f WHERE hub = :hub")
     assert "count_if(is_late(delay))" in answer.stdout
+    assert "${x}" in shop.cli("sql", "SELECT :odd").stdout
     assert "1.json" in shop.cli("trace", "gold_late", "--where", "band = tens(:most) - 10").stdout
     rows = run_flow(shop.root, "gold_late", {"silver_f": flights}, spark=shop.spark())
     assert sorted((row["band"], row["n"]) for row in rows) == [(0, 1), (1, 2)]

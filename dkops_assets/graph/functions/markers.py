@@ -11,12 +11,10 @@ from dkops_assets.graph.functions.sql_text import Edit, SqlText, apply_edits, qu
 from dkops_assets.graph.sql.parser import BadSql
 
 # The words after which a value is due. After any other, a colon starts a path, as in `doc:total`.
-_BEFORE_A_VALUE = {
-    *("select", "where", "having", "and", "or", "not", "case", "when", "then", "else", "between"),
-    *("like", "ilike", "rlike", "distinct", "by"),
-}
+_BEFORE_A_VALUE = {"select", "where", "having", "and", "or", "not", "when", "then", "else"}
 # The same, but these are also names of columns. So a space must follow: `offset :n`.
 _BEFORE_A_SPACED_VALUE = {
+    *("case", "between", "like", "ilike", "rlike", "distinct", "by"),
     *("in", "on", "from", "for", "all", "div", "regexp", "escape", "interval", "qualify"),
     *("limit", "offset", "values", "rows", "range", "both", "leading", "trailing", "placing"),
 }

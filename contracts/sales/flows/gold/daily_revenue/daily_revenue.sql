@@ -1,7 +1,7 @@
 WITH sold AS (
     SELECT ordered_on AS sold_on, sku, 'web_shop' AS origin, quantity, amount
     FROM silver_orders
-    WHERE NOT is_deleted AND status <> 'returned'
+    WHERE is_sale(status, is_deleted)
     UNION ALL
     SELECT sold_on, sku, 'by_hand' AS origin, quantity, amount
     FROM silver_market_sales
