@@ -210,7 +210,7 @@ def _describe_tables_left_by_views(engine: Engine) -> Iterator[str]:
         if open_table(engine, place) or open_table(engine, view.quarantine):
             yield (
                 f"{key} is a view now, and its earlier table at {place} may hold the subject.\n"
-                f"Delete that with `dkops drop {key}`."
+                f"Delete that with {drop_table_command(engine.project, key)}."
             )
 
 
@@ -230,8 +230,7 @@ def _describe_tables_without_contract(engine: Engine, subjects: Collection[str])
         domain = project.graph.domains.get(key.domain)
         if domain is None or domain.external:
             continue
-        is_described = key in project.graph.known and not project.graph.find_view(key)
-        if is_described or key.domain in project.unloadable:
+        if key in project.graph.known or key.domain in project.unloadable:
             continue
         table = open_table(engine, stored_place(engine, state))
         if not table or not table.row_count:
