@@ -179,8 +179,6 @@ class FlowOutput(TableKeys):
             yield f'python: "{self.python}" must look like "build.py:function".'
         if has_code and self.format != "delta":
             yield f'format: a flow that runs here writes "delta", not "{self.format}".'
-        if has_code and not (self.columns or self.contract):
-            yield 'columns: declare them, or name a table contract in "contract".'
         yield from self._mode_mistakes()
 
     def _mode_mistakes(self) -> Iterator[str]:
