@@ -90,8 +90,8 @@ def values_hidden_since(engine: Engine, entity: Entity | Consumer) -> datetime |
     return max(private_since, masked_since or private_since)
 
 
-def is_protection_lifted(engine: Engine, entity: Entity, state_folder: str) -> bool:
-    """Tell whether an entity's last run hid values that today's contracts no longer hide.
+def is_protection_lifted(engine: Engine, entity: Entity | Consumer, state_folder: str) -> bool:
+    """Tell whether the last run of a table or export hid values that today's contracts do not.
 
     Args:
         state_folder: Where that run kept its state. After a rename, it has the old name.

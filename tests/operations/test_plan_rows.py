@@ -204,6 +204,26 @@ def test_a_comment_shows_no_protected_value_even_if_the_change_unprotects_it(sho
 
 @pytest.mark.spark
 @pytest.mark.long
+def test_a_file_that_came_from_a_private_table_is_not_quoted_once_it_has_another_source(shop):
+    def export_from(name):
+        shop.consumer("site", name, exports=[{"from": name, "format": "json", "path": "../a.json"}])
+
+    shop.write("governance.yaml", {"rules": {"domain_boundary": "off"}})
+    shop.bronze("secret", ORDERS, table={"classification": "restricted"})
+    shop.bronze("open", ORDERS)
+    shop.land("secret/a.json", orders((1, "Quito", 5)))
+    shop.land("open/a.json", orders((1, "Lima", 5)))
+    export_from("bronze_secret")
+    shop.run()
+    export_from("bronze_open")
+
+    [file] = plan_by_name(shop)["consumers/site"]["files"]
+
+    assert (file["status"], file["samples"]) == ("changed", [])
+
+
+@pytest.mark.spark
+@pytest.mark.long
 def test_a_named_table_is_predicted_with_what_it_reads_and_nothing_else(shop):
     define_orders(shop)
     define_revenue(shop)

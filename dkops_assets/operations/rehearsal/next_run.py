@@ -98,19 +98,31 @@ def _choose_readers(graph: Graph, keys: Collection[Key]) -> list[Entity | Consum
 
 
 def _keep_hidden_values_hidden(engine: Engine, readers: list[Entity | Consumer]) -> None:
-    """Make an engine treat as private each table that an edit unmasks, and all tables below it."""
-    entities = [reader for reader in readers if isinstance(reader, Entity)]
+    """Make an engine treat as private each table that an edit unmasks, and all tables below it.
+
+    The published files of a consumer may come from a protected table that it reads no more. Its
+    present inputs then count as private, so that no row of those files is shown.
+    """
     with engine.errors():
-        unmasked = [entity.key for entity in entities if _is_unmasked(engine, entity)]
-    if unmasked:
-        engine.privacy = Privacy(engine.privacy.review, engine.project.graph.downstream(unmasked))
+        unmasked = [reader for reader in readers if _is_unmasked(engine, reader)]
+    private: set[Key] = set()
+    for reader in unmasked:
+        if isinstance(reader, Consumer):
+            private.update(reader.upstream)
+        else:
+            private.update(engine.project.graph.downstream([reader.key]))
+    if private:
+        engine.privacy = Privacy(engine.privacy.review, private)
 
 
-def _is_unmasked(engine: Engine, entity: Entity) -> bool:
-    """Tell whether today's contracts may show values that the last run of a table hid."""
-    try:
-        move = find_pending_move(engine, entity) if entity.producer else None
-    except StateError:  # It cannot be known what the last run hid.
-        return True
-    folder = own_state_folder(engine, move.key if move else entity.key)
-    return is_protection_lifted(engine, entity, folder)
+def _is_unmasked(engine: Engine, reader: Entity | Consumer) -> bool:
+    """Tell whether today's contracts may show values that the last run of a table or export hid."""
+    key = reader.node
+    if isinstance(reader, Entity) and reader.producer:
+        try:
+            move = find_pending_move(engine, reader)
+        except StateError:  # It cannot be known what the last run hid.
+            return True
+        if move:
+            key = move.key
+    return is_protection_lifted(engine, reader, own_state_folder(engine, key))
