@@ -116,3 +116,8 @@ class Placeholders:
                 f'{placeholder[0]} is not a placeholder. Did you mean "{{{kind[:-1]}.{name}}}"?'
             )
         return placeholder[0]  # another kind, such as an export's `{column.NAME}`
+
+
+def has_placeholder(text: str) -> bool:
+    """Tell whether loading a contract would replace a part of this text, such as `{env}`."""
+    return bool(_PLACEHOLDER.search(text))
