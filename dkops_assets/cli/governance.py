@@ -201,7 +201,7 @@ def _render_map(data_map: dict[str, Any], style: str) -> str:
     is_flag=True,
     help="With duckdb, also give views of confidential and restricted tables.",
 )
-def ls_command(invocation: Invocation, style: str | None, include_sensitive: bool) -> None:
+def ls_command(invocation: Invocation, style: str | None, include_sensitive: bool) -> int:
     """List the entities, and where they are stored."""
     from dkops_assets.engine.session import Engine
 
@@ -211,8 +211,7 @@ def ls_command(invocation: Invocation, style: str | None, include_sensitive: boo
         raise click.UsageError("--include-sensitive needs --format duckdb.")
     project = Engine(invocation.load()).project  # Only an engine's knows what is deferred.
     if style == "duckdb":
-        _print_duckdb_views(invocation, project, include_sensitive)
-        return
+        return _print_duckdb_views(invocation, project, include_sensitive)
     classifications = evaluate(project).classification
     entries = []
     rows = []
@@ -238,10 +237,11 @@ def ls_command(invocation: Invocation, style: str | None, include_sensitive: boo
         rows.append((key.domain, key.entity, entity.tier, classification, short_location))
     invocation.print_json(entries)
     invocation.print_table(("domain", "entity", "tier", "classification", "location"), rows)
+    return 0
 
 
-def _print_duckdb_views(invocation: Invocation, project: Project, include_sensitive: bool) -> None:
-    """Print the script on standard output, in UTF-8, and what it leaves out on standard error."""
+def _print_duckdb_views(invocation: Invocation, project: Project, include_sensitive: bool) -> int:
+    """Print the script in UTF-8, and on standard error what it leaves out. Return the status."""
     from dkops_assets.engine.session import Engine
     from dkops_assets.operations.duckdb_views import write_view_script
 
@@ -250,3 +250,4 @@ def _print_duckdb_views(invocation: Invocation, project: Project, include_sensit
     click.echo(script.sql.encode(), nl=False)
     for note in script.notes:
         invocation.print_note(note)
+    return 1 if script.has_errors else 0

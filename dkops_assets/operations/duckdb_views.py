@@ -9,18 +9,27 @@ from dataclasses import dataclass
 
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError
+from dkops_assets.governance.evaluation import evaluate
 from dkops_assets.governance.masks import MaskFlow
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.technical_columns import hidden_columns
+from dkops_assets.state.masks import is_protection_lifted
 from dkops_assets.tables.snapshot import open_table
 
 
 @dataclass(frozen=True)
 class ViewScript:
-    """The statements for DuckDB, and a note on each table or column that they leave out."""
+    """What `dkops ls --format duckdb` prints.
+
+    Attributes:
+        sql: The statements for DuckDB.
+        notes: A sentence on each table or column that they leave out.
+        has_errors: A table gets no view because its contracts, or those upstream, have an error.
+    """
 
     sql: str
     notes: list[str]
+    has_errors: bool
 
 
 class _NoView(Exception):
@@ -45,9 +54,16 @@ def write_view_script(engine: Engine, include_sensitive: bool) -> ViewScript:
     domains = dict.fromkeys(entity.key.domain for entity in entities)
     statements = [f"CREATE SCHEMA IF NOT EXISTS {_quote_name(domain)};" for domain in domains]
     notes: list[str] = []
+    report = evaluate(engine.project)
+    has_errors = False
     for entity in entities:
         view = ".".join(map(_quote_name, entity.key))
         statements.append(f"\nDROP VIEW IF EXISTS {view};")
+        errors = report.gate(entity.key)
+        if errors:  # A misspelt class or input, for example, would hide that it is sensitive.
+            notes.append(f"{entity.key} gets no view until this is mended: {errors[0]}")
+            has_errors = True
+            continue
         try:
             query = _write_query(engine, entity, include_sensitive, notes)
         except _NoView as reason:
@@ -56,7 +72,7 @@ def write_view_script(engine: Engine, include_sensitive: bool) -> ViewScript:
             statements.append(f"CREATE VIEW {view} AS\n{query};")
     if not entities:
         notes.append("The project has no Gold table.")
-    return ViewScript("".join(f"{statement}\n" for statement in statements), notes)
+    return ViewScript("".join(f"{statement}\n" for statement in statements), notes, has_errors)
 
 
 def _require_distinct_names(entities: list[Entity]) -> None:
@@ -85,13 +101,15 @@ def _write_query(engine: Engine, entity: Entity, include_sensitive: bool, notes:
     table = open_table(engine, reference.place)
     if not table:
         raise _NoView("It has no table yet. Print the views again once it is written.")
+    if reference.state_folder and is_protection_lifted(engine, entity, reference.state_folder):
+        raise _NoView("It may hold values that were masked or private at its last run. Run it.")
 
     columns = _select_public_columns(engine, entity, list(table.types))
     if not columns:
         raise _NoView("Each of its columns is masked, or may hold masked values.")
     left_out = [name for name in table.types if name not in columns]
     if left_out:
-        notes.append(f"{entity.key} leaves out {', '.join(left_out)}, to show no masked values.")
+        notes.append(f"{entity.key} leaves out {', '.join(left_out)}, as masked or not declared.")
     location = engine.settings.redact(reference.place.location)
     if location != reference.place.location:
         notes.append(
@@ -106,17 +124,18 @@ def _write_query(engine: Engine, entity: Entity, include_sensitive: bool, notes:
 def _select_public_columns(engine: Engine, entity: Entity, stored: list[str]) -> list[str]:
     """Return those of a table's stored columns that hold no masked values.
 
-    At or below a mask only declared columns count, since a stored column that is not declared may
-    be a copy of a masked one.
+    A stored column that is not declared may have lost its mask with its entry, or be a copy of a
+    masked one. So it counts only in a table that takes such columns, and that no mask reaches.
     """
     review = engine.privacy.review
     masks = MaskFlow(review)
     hidden = hidden_columns(review.graph, entity) | set(masks.find_masked_values(entity.key))
     names = [name for name in stored if name.lower() not in hidden]
     masked_tables = [key for key, other in review.graph.known.items() if other.table.masked]
-    if entity.key in review.find_reached_from(masked_tables):
-        return [name for name in names if entity.table.column(name)]
-    return names
+    takes_undeclared = entity.table.is_flag_set("merge_schema") or not entity.table.columns
+    if takes_undeclared and entity.key not in review.find_reached_from(masked_tables):
+        return names
+    return [name for name in names if entity.table.column(name)]
 
 
 def _quote_name(name: str) -> str:

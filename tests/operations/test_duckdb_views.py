@@ -31,7 +31,8 @@ def test_each_domain_gets_its_views_without_masked_columns(tmp_path):
     shop = Shop(tmp_path / "o'hara")
     shop.write("dkops.yaml", {"domains": ["sales", "web-shop"]})
     sales, web = Shop(shop.root / "sales"), Shop(shop.root / "web-shop")
-    sales.gold("x", [], [{"name": 'a"; --', "type": "LONG"}, MASKED], "SELECT 1")
+    shop.write("governance.yaml", {"rules": {"mask_inherited": "warning"}})
+    sales.gold("x", [], [{"name": 'a"; --', "type": "LONG"}, MASKED], "SELECT 'a' AS mail")
     sales.gold("copy", ["gold_x"], "id LONG; m STRING", "SELECT 1 id, mail m FROM gold_x")
     sales.gold("secret", [], [MASKED], "SELECT 'a' AS mail")
     web.gold("x", [], "id LONG", "SELECT 1 AS id")
@@ -42,7 +43,7 @@ def test_each_domain_gets_its_views_without_masked_columns(tmp_path):
         "sales.gold_x": {'a"; --': [1], "mail": ["a@b"], "old_mail": ["a@b"]},
         "sales.gold_copy": {"id": [2], "m": ["a@b"]},
         "sales.gold_secret": {"mail": ["a@b"]},
-        "web-shop.gold_x": {"id": [3]},
+        "web-shop.gold_x": {"id": [3], "once_masked": ["a@b"]},
         "web-shop.gold_pay": {"id": [4]},
     }
     for name, rows in stored.items():
@@ -63,6 +64,31 @@ def test_each_domain_gets_its_views_without_masked_columns(tmp_path):
         'gold_live gets no view. It has "mode: view"',
     ]:
         assert words in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("label", "source"), [("restrictd", "gold_pay"), ("restricted", "gold_py")]
+)
+def test_a_misspelt_class_or_input_opens_no_table(shop, label, source):
+    shop.gold("pay", [], "id LONG", "SELECT 1 AS id", classification=label)
+    shop.gold("copy", [source], "id LONG", f"SELECT id FROM {source}")
+    for name in ("gold_pay", "gold_copy"):
+        write_deltalake(shop.location(name), pa.table({"id": [1]}))
+    result = shop.cli("ls", "--format", "duckdb", status=1)
+    assert "CREATE VIEW" not in result.stdout
+    assert "gold_copy gets no view until this is mended" in result.stderr
+
+
+@pytest.mark.spark
+@pytest.mark.long
+def test_a_removed_mask_shows_nothing_until_the_table_has_run(shop):
+    shop.gold("x", [], [MASKED], "SELECT 'a@b' AS mail")
+    shop.spark()
+    shop.cli("run")
+    shop.gold("x", [], "mail STRING", "SELECT 'withheld' AS mail")
+    assert "CREATE VIEW" not in shop.cli("ls", "--format", "duckdb").stdout
+    shop.cli("run")
+    assert "CREATE VIEW" in shop.cli("ls", "--format", "duckdb").stdout
 
 
 def test_a_variable_in_a_location_is_not_printed(shop, monkeypatch):
