@@ -29,6 +29,7 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError
 from dkops_assets.governance.evaluation import evaluate
 from dkops_assets.governance.masks import MaskFlow
+from dkops_assets.graph.commands import drop_command
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.project import Project, inspect_project
 from dkops_assets.tables.inputs import pin_input
@@ -159,10 +160,11 @@ class _Comparison:
         for column in self._entity.table.columns:
             if column in self._filled.values():
                 continue
+            self._require_no_lost_protection(column, changes)
             if column.default is not None:
                 self.notes.append(f"{column.name} stays, as its default fills it.")
                 continue
-            self._require_safe_removal(column, changes)
+            self._require_certain_absence(column)
             changes.append(ColumnChange("removed", column.name, names.index(column.name)))
             names.remove(column.name)
         return changes
@@ -170,6 +172,13 @@ class _Comparison:
     def _draft_entry(self, name: str) -> Document:
         """Return the entry of a result column that is not declared yet."""
         refuse_unusable_columns({name: self._types[name]})
+        for column in self._entity.table.columns:
+            if (column.renamed_from or "").lower() == name.lower():
+                raise ContractError(
+                    f"Nothing was changed. The result has both {column.name} and {name}, from "
+                    f"which {column.name} is renamed. Select only one, or remove renamed_from once "
+                    "every environment has run."
+                )
         entry = {"name": name, "type": self._types[name].written}
         origin = self._origins.get(name.lower())
         if not origin:
@@ -217,36 +226,45 @@ class _Comparison:
                 return {"mask": find_written_mask(entities, values.mask)}
         return {}
 
-    def _require_safe_removal(self, column: Column, changes: list[ColumnChange]) -> None:
-        """Raise ContractError if a column that the result lacks may not really be gone."""
-        added = [change for change in changes if change.change == "added"]
-        is_mask_lost = column.mask and added and not any("mask" in change.keys for change in added)
-        if is_mask_lost or (column.subject and added):
-            protection = "mask" if is_mask_lost else "subject"
-            names = " or ".join(change.column for change in added)
-            raise ContractError(
-                f"Nothing was changed. The result lacks {column.name}, which has a {protection} "
-                f"that would be lost if it is now called {names}. Rename or delete its entry in "
-                f"{self._entity.name}, and sync again."
-            )
-        unwritten = self._find_input_that_may_add_columns()
-        if unwritten:
-            raise ContractError(
-                f"Nothing was changed. The result lacks {column.name}, but may have it once "
-                f"{unwritten} has a table. Run that first, or delete the column's entry."
-            )
+    def _require_no_lost_protection(self, column: Column, changes: list[ColumnChange]) -> None:
+        """Raise ContractError if a column that the result lacks has a mask or a subject.
 
-    def _find_input_that_may_add_columns(self) -> str | None:
-        """Return an input with `merge_schema` and no table, whose columns the flow may pass on."""
+        Its values may now have another name. Stored tables also still hold them under the old one,
+        and only the column's entry keeps them hidden and lets an erasure find them.
+        """
+        if not column.mask and not column.subject:
+            return
+        may_be_renamed = any(change.change == "added" for change in changes)
+        if column.default is not None and not may_be_renamed:
+            return  # The entry stays.
+        protection = "mask" if column.mask else "subject"
+        drop = drop_command(self._engine.project, self._entity, column.name)
+        raise ContractError(
+            f"Nothing was changed. The result lacks {column.name}, which has a {protection} that "
+            f"would be lost. If it has a new name, rename its entry in {self._entity.name} and "
+            f"give it renamed_from. If it is gone, delete its entry and remove any stored values "
+            f"with {drop}. If its default fills it, declare the new columns yourself."
+        )
+
+    def _require_certain_absence(self, column: Column) -> None:
+        """Raise ContractError if the result may lack a column only since an input is unwritten.
+
+        An input with `merge_schema` may gain columns that a `*` passes on. The columns that Python
+        gives may depend on any input's rows, as those of a pivot do.
+        """
         query = self._entity.kind.parsed_query
         if query and "*" not in query.text.replace("(*)", ""):
-            return None
+            return
         for source in self._entity.inputs:
             known = self._engine.project.graph.known.get(source.key)
             is_open = known and known.table.is_flag_set("merge_schema")
-            if is_open and not pin_input(self._engine, source):
-                return source.key.entity
-        return None
+            may_add_columns = is_open or self._entity.kind.python_flow
+            if may_add_columns and not pin_input(self._engine, source):
+                raise ContractError(
+                    f"Nothing was changed. The result lacks {column.name}, but may have it once "
+                    f"{source.key.entity} has a table. Run that first, or delete the column's "
+                    "entry."
+                )
 
 
 def _choose_type(declared: Type, given: Type, retype: bool) -> Type:
@@ -288,6 +306,7 @@ def _edit_contract(
     for step in steps[:-1]:
         holder = holder[step]
     entries = holder.get(steps[-1]) or []
+    holder[steps[-1]] = entries
     text = ContractText(data, file.suffix.lower() == ".json", steps)
     try:
         for change in changes:
@@ -309,7 +328,10 @@ def _edit_contract(
 def _apply_change(change: ColumnChange, text: ContractText, entries: list[Document]) -> None:
     """Make one change both in a contract's text and in the list of its entries."""
     if change.change == "added":
-        text.insert_entry(change.position, change.keys)
+        if entries:
+            text.insert_entry(change.position, change.keys)
+        else:
+            text.start_list(change.keys)
         entries.insert(change.position, dict(change.keys))
     elif change.change == "removed":
         text.remove_entry(change.position)

@@ -65,10 +65,28 @@ class ContractText:
                     start, self._find_end(old_value), f" {written}" if is_empty else written
                 )
                 return
-        end = self._find_end(entry.value[-1][1])
-        if not entry.flow_style:
-            end = self._find_line_end(end)
-        self._replace(end, end, self._copy_separator(entry) + self._format_pair(entry, key, value))
+        self._append_pair(entry, self._format_pair(entry, key, value))
+
+    def start_list(self, keys: Mapping[str, str]) -> None:
+        """Write the list with its first entry, where its key is missing or has an empty value."""
+        holder = self._find_node(self._steps[:-1])
+        name = str(self._steps[-1])
+        pairs = [self._format_pair(holder, key, value) for key, value in keys.items()]
+        entry = f"{{{', '.join(pairs)}}}"
+        separator = self._copy_separator(holder)
+        next_line = separator.lstrip(",")  # a line break and the keys' indent, or else one space
+        if not holder.flow_style:
+            written = f"{next_line}  - {entry}"
+        elif self._newline in next_line:
+            written = f" [{next_line}  {entry}{next_line}]"
+        else:
+            written = f" [{entry}]"
+        written = f'"{name}":{written}' if self._is_json else f"{name}:{written}"
+        for old_key, old_value in holder.value:
+            if old_key.value == name:
+                self._replace(old_key.start_mark.index, self._find_end(old_value), written)
+                return
+        self._append_pair(holder, written)
 
     def insert_entry(self, index: int, keys: Mapping[str, str]) -> None:
         """Add an entry at this position, to a list that has at least one."""
@@ -111,6 +129,13 @@ class ContractText:
             assert previous_comma
             self._replace(previous_comma.end() - 1, previous_comma.end(), "")
 
+    def _append_pair(self, mapping: Any, written: str) -> None:
+        """Add the text of a key and its value after the last of a mapping."""
+        end = self._find_end(mapping.value[-1][1])
+        if not mapping.flow_style:
+            end = self._find_line_end(end)
+        self._replace(end, end, self._copy_separator(mapping) + written)
+
     def _insert_in_brackets(self, entries: Any, index: int, written: str) -> None:
         """Add an entry to a list in flow style: on a line of its own, if its neighbour has one."""
         neighbour = entries.value[max(index - 1, 0)]
@@ -135,7 +160,17 @@ class ContractText:
             self._replace(end, end, f", {written}")
 
     def _find_list(self) -> Any:
-        """Return the YAML node of the list, whose marks are positions in the present text."""
+        """Return the YAML node of the list, which must have entries that are written out."""
+        node = self._find_node(self._steps)
+        if not isinstance(node, yaml.SequenceNode) or not node.value:
+            raise UneditableText
+        starts = [node.start_mark.index] + [entry.start_mark.index for entry in node.value]
+        if starts != sorted(starts):  # an entry is an alias
+            raise UneditableText
+        return node
+
+    def _find_node(self, steps: Sequence[str | int]) -> Any:
+        """Return the YAML node at these steps, whose marks are positions in the present text."""
         # The parser gets a text of the same length, without what YAML reads otherwise than JSON.
         plain = re.sub(r"[^\r\n -~]", "x", self._text.replace("\t", " "))
         if self._is_json:
@@ -144,7 +179,7 @@ class ContractText:
             node: Any = yaml.compose(plain, _Loader)
         except yaml.YAMLError as error:
             raise UneditableText from error
-        for step in self._steps:
+        for step in steps:
             if isinstance(step, int):
                 node = node.value[step]
                 continue
@@ -154,11 +189,6 @@ class ContractText:
             key, node = matches[0]
             if node.start_mark.index < key.end_mark.index:  # an alias of an earlier value
                 raise UneditableText
-        if not isinstance(node, yaml.SequenceNode) or not node.value:
-            raise UneditableText
-        starts = [node.start_mark.index] + [entry.start_mark.index for entry in node.value]
-        if starts != sorted(starts):  # an entry is an alias
-            raise UneditableText
         return node
 
     def _format_entry(self, model: Any, keys: Mapping[str, str]) -> str:

@@ -15,12 +15,14 @@ from typing import TYPE_CHECKING, Any
 
 from dkops_assets.contracts.documents import read_document
 from dkops_assets.contracts.models.table import Column
+from dkops_assets.contracts.placeholders import has_placeholder
 from dkops_assets.contracts.types.spark_types import VOID, Type, parse_type, quote_name
 from dkops_assets.engine.frames import empty_frame, read_column_types
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError
 from dkops_assets.gold.frames import evaluate_flow
 from dkops_assets.governance.masks import MaskFlow
+from dkops_assets.graph.commands import sync_command
 from dkops_assets.graph.model import Entity, Input, Key
 from dkops_assets.graph.project import Project
 from dkops_assets.graph.sql.lineage import trace_lineage
@@ -81,6 +83,11 @@ def _make_input_frame(engine: Engine, entity: Entity, source: Input) -> DataFram
     source_entity = engine.project.graph.known.get(source.key)
     types = {}
     if source_entity:
+        if source_entity.kind.code_file and not source_entity.table.columns:
+            raise ContractError(
+                f"{entity.name} reads {source.key}, which declares no columns yet. "
+                f"Run {sync_command(engine.project, source_entity)} first."
+            )
         types = _replace_bare_types(find_column_types(engine, source_entity))
     pinned = pin_input(engine, source) if is_python or not types else None
     if pinned:
@@ -116,6 +123,11 @@ def refuse_unusable_columns(result_types: dict[str, Type]) -> None:
     for name, data_type in result_types.items():
         if re.search(r"[()]", name):  # Spark names such a column after its expression: sum(amount)
             raise ContractError(f'The result column "{name}" needs a name. Give it one with AS.')
+        if not name or name != name.strip() or has_placeholder(f"{name} {data_type.written}"):
+            raise ContractError(
+                f'The result column "{name}" cannot be declared, since a contract fills in '
+                "placeholders and drops the spaces around a name. Rename it, or its fields."
+            )
         if data_type.contains(VOID.kind) or not _can_be_declared(data_type):
             raise ContractError(
                 f'The result column "{name}" is {data_type}, which a table cannot hold. CAST it.'

@@ -78,6 +78,30 @@ def test_an_entry_is_added_and_removed_at_any_position(layout):
         assert load(text.encode()) == expected
 
 
+@pytest.mark.parametrize(
+    "before",
+    [
+        "out:\n- sql: q  # ours\nowner: me\n",
+        "out:\n- sql: q\n  keys:\n  - a\n- sql: r",
+        "out:\n- columns:\n  sql: q\n",
+        "out:\n- sql: q\n  columns: []  # later\n",
+        "out: [{sql: q}]",
+        '{"out": [{"sql": "q", "columns": null}]}',
+        '{"out": [{\n  "tier": "gold",\n  "sql": "q"\n}]}',
+    ],
+)
+def test_a_missing_or_empty_list_is_started(before):
+    is_json = before.startswith("{")
+    load = json.loads if is_json else yaml.safe_load
+    text = ContractText(before.encode(), is_json, ("out", 0, "columns"))
+    text.start_list(NEW)
+    text.insert_entry(1, {"name": "m"})
+    expected = load(before)
+    expected["out"][0]["columns"] = [NEW, {"name": "m"}]
+    assert load(text.encode()) == expected
+    assert text.encode().count(b"#") == before.count("#")
+
+
 @pytest.mark.parametrize("name", ["null", "no", "010", "a: b, #c", 'it\'s "x"', "a\nb", "数😀"])
 def test_a_name_stays_text(name):
     text = ContractText("# año\ncolumns:\n- {name: a}\n".encode("cp1252"), False, ("columns",))

@@ -82,6 +82,28 @@ def test_the_columns_follow_the_query_with_no_table_written(orders):
 
 
 @pytest.mark.spark
+def test_a_new_flow_gets_its_first_columns(orders):
+    orders.write(QUERY, "SELECT id, mail AS contact FROM silver_orders")
+    before = BEFORE.partition("      columns:")[0]
+    settings = orders.write(SETTINGS, before)
+    orders.gold("more", ["gold_totals"], [], "SELECT * FROM gold_totals", mode="view")
+    orders.spark()
+    assert "gold_totals has none. Run `dkops sync" in orders.cli("check", status=1).stdout
+    run = orders.cli("run", "--select", "gold_totals", status=1)
+    assert "gold_totals has none" in run.output
+    assert "`dkops sync gold_totals` first" in orders.cli("sync", "gold_more", status=1).stderr
+
+    orders.cli("sync", "gold_totals")
+    assert settings.read_text() == before + (
+        "      columns:\n"
+        "        - {name: id, type: LONG}\n"
+        "        - {name: contact, type: STRING, comment: Where to write., mask: '{env}.hide'}\n"
+    )
+    orders.cli("sync", "gold_more")
+    orders.cli("check")
+
+
+@pytest.mark.spark
 def test_python_gets_masks_for_what_it_copies_or_may_compute(orders):
     code = (
         "def build(silver_orders):\n"
@@ -117,6 +139,9 @@ def test_an_edit_that_is_not_certain_changes_nothing(orders):
     spec = [{"name": "price", "type": "DECIMAL(6,2)", "mask": "secret"}]
     refusals = {
         "SELECT price AS cost FROM silver_orders": "has a mask that would be lost",
+        "SELECT price AS cost, mail FROM silver_orders": "has a mask that would be lost",
+        "SELECT price, id AS `{path.x}` FROM silver_orders": "cannot be declared",
+        "SELECT price, id AS `id ` FROM silver_orders": "cannot be declared",
         "SELECT price, abs(id) FROM silver_orders": "needs a name",
         "SELECT price, NULL AS x FROM silver_orders": "CAST it",
         "SELECT price FROM bronze_orders": "not a declared input",
@@ -126,6 +151,18 @@ def test_an_edit_that_is_not_certain_changes_nothing(orders):
         orders.gold("totals", ["silver_orders"], spec, sql)
         assert words in orders.cli("sync", "gold_totals", status=1).stderr
         assert declared(orders) == spec
+    with_default = [spec[0] | {"default": "0"}]
+    orders.gold("totals", ["silver_orders"], with_default, "SELECT price cost FROM silver_orders")
+    assert "has a mask that would be lost" in orders.cli("sync", "gold_totals", status=1).stderr
+    renamed = [{"name": "town", "type": "STRING", "renamed_from": "city"}]
+    orders.gold("totals", ["silver_orders"], renamed, "SELECT city town, city FROM silver_orders")
+    assert "both town and city" in orders.cli("sync", "gold_totals", status=1).stderr
+    pivot = (
+        "def build(silver_orders):\n    return silver_orders.groupBy('id').pivot('city').count()"
+    )
+    orders.gold("totals", ["silver_orders"], "id LONG; Vigo LONG", python=pivot)
+    assert "once silver_orders has a table" in orders.cli("sync", "gold_totals", status=1).stderr
+    orders.gold("totals", ["silver_orders"], spec, "SELECT price FROM silver_orders")
     assert "no SQL or Python" in orders.cli("sync", "silver_orders", status=1).stderr
 
     orders.write(QUERY, "SELECT price, price AS cost FROM silver_orders")

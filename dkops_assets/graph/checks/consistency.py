@@ -4,6 +4,7 @@
 """
 
 import re
+import shlex
 from collections.abc import Collection, Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 
@@ -35,6 +36,7 @@ def check_entities(loader: Loader, entities: dict[Key, Entity], disabled: Collec
     for entity in entities.values():
         loader.domain = entity.key.domain
         loader.report_all(entity.table_file, _find_table_mistakes(entity), entity.name)
+        _report_missing_columns(loader, entity)
         if entity.key in disabled:
             continue
         references = find_reference_mistakes(entity, entities)
@@ -47,6 +49,19 @@ def check_entities(loader: Loader, entities: dict[Key, Entity], disabled: Collec
         loader.report_all(entity.file, warnings, entity.name, severity="warning")
         if entity.producer:
             _claim_place(loader, entity, writer_by_address)
+
+
+def _report_missing_columns(loader: Loader, entity: Entity) -> None:
+    """Report a SQL or Python flow that declares no columns.
+
+    The error stops only that flow and its readers. So the project loads, and `dkops sync` can work.
+    """
+    if entity.kind.code_file and not entity.table.columns:
+        mistake = (
+            f"columns: {entity.name} has none. Run `dkops sync {shlex.quote(str(entity.key))}`, "
+            'declare them yourself, or name a table contract in "contract".'
+        )
+        loader.report_all(entity.file, [mistake], entity.name)
 
 
 def _claim_place(loader: Loader, entity: Entity, writer_by_address: dict[str, Entity]) -> None:
