@@ -48,7 +48,7 @@ def erase_in_production(shop):
     return not_erased
 
 
-@pytest.mark.spark
+@pytest.mark.long
 def test_the_next_run_loses_the_person_and_names_the_purge(shop):
     set_up(shop)
     assert "Erase with --env prod" in erase(shop, "customer", "bo", status=1)[1]
