@@ -4,12 +4,14 @@ import json
 import shutil
 from pathlib import Path
 
+import dagster as dg
 import pytest
 
 from dkops_assets import load_project
 from dkops_assets.engine.session import Engine
 from dkops_assets.operations.source_tokens import compute_source_token
 from tests.deferral.environments import Dev
+from tests.orchestration.support import Daemon
 from tests.support import jsonl, said
 
 BRONZE = "bronze_orders"
@@ -204,3 +206,18 @@ def test_a_long_lived_project_sees_productions_deliveries_and_releases(shop, dev
     shop.land("orders/2.json", jsonl({"id": 2}))
     shop.run()
     assert len({first_token, second_token, compute_source_token(Engine(project), entity, 0)}) == 3
+
+
+def test_dagsters_sensors_start_a_run_when_production_has_loaded_a_delivery(shop, dev):
+    edit(shop)
+    with dg.DagsterInstance.ephemeral() as instance:
+        daemon = Daemon(shop, instance, env="dev")
+        assert daemon.deliveries() and not daemon.deliveries()
+        shop.bronze("orders", "id LONG")
+        shop.land("orders/2.json", jsonl({"id": 2}))
+        assert not daemon.deliveries()
+        shop.run()
+        before = dev.read_production()
+        assert daemon.deliveries() and daemon.launch(daemon.request()).success
+    edit(shop)
+    assert dev.rows(BRONZE, "id") == [(1,), (2,)] and dev.read_production() == before

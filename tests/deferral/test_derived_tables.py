@@ -120,3 +120,46 @@ def test_an_input_by_path_is_read_at_productions_path(shop, dev, spark):
     write_flow("others")
     dev.run()
     assert read_table(dev.location("gold_rate")) == [{"n": 4}]
+
+
+@pytest.mark.long
+def test_slices_follow_an_edited_function_and_its_undoing(shop, dev):
+    def write_function(factor):
+        definition = f"CREATE FUNCTION scale(x BIGINT) RETURNS BIGINT RETURN x * {factor}"
+        shop.write("functions/scale.sql", definition)
+
+    def write_slices(extra):
+        inputs = [{"entity": "silver_orders", "slice": {"id": "id"}}]
+        query = f"SELECT id, sum(n) + {extra} AS n FROM silver_orders GROUP BY id"
+        shop.gold("each", inputs, SPEC, query, mode="slices", slice_by=["id"])
+
+    write_function(1)
+    shop.silver("orders", "bronze_orders", SPEC, select={"n": "scale(n)"})
+    write_slices(0)
+    shop.run()
+    assert not dev.list_built()
+    write_function(10)
+    write_slices(1)
+    dev.run()
+    assert dev.rows("gold_each", "id n") == [(1, 21), (2, 31)]
+    write_function(1)
+    dev.run()
+    assert dev.rows("gold_each", "id n") == [(1, 3), (2, 4)]
+    shop.land("orders/2.json", jsonl({"id": 2, "n": 8}))
+    shop.run("bronze_orders", "silver_orders")
+    dev.run()
+    assert dev.rows("gold_each", "id n") == [(1, 3), (2, 9)]
+
+
+@pytest.mark.long
+def test_an_edited_stream_stops_until_its_own_source_is_accepted(shop, dev, spark):
+    for folder, count in (("landing", 3), ("inbox", 1)):
+        spark.range(count).write.format("delta").save(str(shop.root / folder / "events"))
+    shop.bronze("events", "id LONG", format="delta", load_type="streaming")
+    shop.run()
+    shop.bronze("events", "id LONG", format="delta", load_type="streaming", filter="id < 9")
+    refused = dev.run("bronze_events", failing=["bronze_events"])["bronze_events"]
+    assert "cannot be copied" in refused.error and not dev.list_stored()
+    dev.run("bronze_events", full_refresh=True)
+    dev.run("bronze_events")
+    assert dev.rows("bronze_events", "id") == [(0,)]
