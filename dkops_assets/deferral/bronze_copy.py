@@ -14,7 +14,8 @@ from dkops_assets.errors import EngineError
 from dkops_assets.graph.model import Entity, Place
 from dkops_assets.graph.table_references import TableReference
 from dkops_assets.state.ledger import archive
-from dkops_assets.state.moved_tables import find_move, to_stored_location
+from dkops_assets.state.moves.detection import find_move
+from dkops_assets.state.moves.stored_tables import to_stored_location
 from dkops_assets.state.recovery import recover_state
 from dkops_assets.state.store import State, load_state, save_state
 from dkops_assets.storage.files import FileInfo

@@ -16,7 +16,8 @@ from dkops_assets.errors import ContractError
 from dkops_assets.graph.model import Consumer, Entity, Input, Key, Place
 from dkops_assets.graph.project import Project
 from dkops_assets.graph.table_references import TableReference, state_folder_of
-from dkops_assets.state.moved_tables import Move, find_old_quarantine, stored_place
+from dkops_assets.state.moves.detection import Move, find_old_quarantine
+from dkops_assets.state.moves.stored_tables import stored_place
 from dkops_assets.state.store import State, load_state
 
 

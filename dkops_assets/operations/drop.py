@@ -3,9 +3,9 @@
 Such a *leftover* is known by its state, which names its place and its Delta id. Its contract was
 removed, or now describes a view, or the environment now defers the table to another.
 
-A drop is first noted beside the state. Then the table goes, its log first, then the quarantine, and
-last the state, so that the same command finishes one that was interrupted. The list of erased
-subjects is never touched.
+A drop is first noted beside the state. Then the table goes, its log first, and then the quarantine.
+The state goes only once the control table has the drop, so that the same command finishes one that
+was interrupted. The list of erased subjects is never touched.
 """
 
 from collections.abc import Iterator
@@ -26,18 +26,9 @@ from dkops_assets.state.control import purge_notes
 from dkops_assets.state.environments import other_environments
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.ledger.retractions import discard_retractions
-from dkops_assets.state.move_notes import build_interrupted_move_error, load_destination
-from dkops_assets.state.moved_tables import (
-    Move,
-    find_old_quarantine,
-    find_pending_move,
-    find_unclaimed_states,
-    is_ours,
-    stored_place,
-)
-from dkops_assets.state.run_options import RunOptions
-from dkops_assets.state.store import State, load_state
-from dkops_assets.state.table_folders import (
+from dkops_assets.state.moves.detection import Move, find_old_quarantine, find_pending_move
+from dkops_assets.state.moves.folders import (
+    find_other_writer,
     lies_in,
     list_clashes,
     list_readers,
@@ -45,6 +36,10 @@ from dkops_assets.state.table_folders import (
     remove_state_folder,
     require_no_contract,
 )
+from dkops_assets.state.moves.notes import build_interrupted_move_error, load_destination
+from dkops_assets.state.moves.stored_tables import find_unclaimed_states, is_ours, stored_place
+from dkops_assets.state.run_options import RunOptions
+from dkops_assets.state.store import State, load_state
 from dkops_assets.tables.lock import locked
 from dkops_assets.tables.log.commit_guard import shut_out_earlier_writers
 from dkops_assets.tables.schema.migration import unregister_from_catalog
@@ -87,6 +82,8 @@ def describe_unclaimed_tables(engine: Engine) -> list[str]:
             command = drop_table_command(project, key)
             if _has_begun(engine, key, state):
                 warnings.append(f"{key} is only partly dropped. Run {command} again.")
+            elif load_destination(engine, key) and _was_moved(engine, key, state):
+                warnings.append(f"{key} was renamed, and its old state is left. Run {command}.")
             # A table that only a catalog knows is taken to exist, since asking would need Spark.
             elif place.location and not engine.storage.list_folders(place.location):
                 continue
@@ -207,6 +204,12 @@ def _find_state(engine: Engine, name: str) -> tuple[Key, State]:
             f"{key} was not dropped, since another project wrote it.\n"
             "Drop it from the project that runs its domain."
         )
+    writer = find_other_writer(engine, states[key])
+    if writer and key in writer.graph.known and key not in graph.known:
+        raise StateError(
+            f"{key} was not dropped, since the project in {writer.settings.root} wrote it and "
+            f"still describes it.\nRemove {writer.graph.known[key].file} first."
+        )
     return key, states[key]
 
 
@@ -214,6 +217,9 @@ def _refuse_table_in_use(engine: Engine, entity: Entity) -> None:
     """Raise StateError if a contract reads a leftover, or a run is yet to move it."""
     key = entity.key
     readers = list_readers(engine.project, entity, by_name=True)
+    for project in other_environments(engine.project).values():
+        # A path with a placeholder may lead into this table in only one environment.
+        readers = readers or list_readers(project, entity, by_name=False)
     if readers:
         raise StateError(
             f"{key} was not dropped, since it is read by {', '.join(map(str, readers))}.\n"
@@ -240,6 +246,12 @@ def _require_own_table(engine: Engine, entity: Entity, state: State) -> None:
     destination = load_destination(engine, key)
     if destination and not table and not _was_moved(engine, key, state):
         raise build_interrupted_move_error(key, destination)
+    if table and _was_moved(engine, key, state):
+        # On a disk that ignores case, a name and its respelling have one table and one state.
+        raise StateError(
+            f"{key} was not dropped, since a contract now has its table under another name.\n"
+            f"If {entity.place} is only a copy, delete that folder yourself, and run this again."
+        )
     if table and table.id != state.table_id:
         raise StateError(
             f"{key} was not dropped, since {entity.place} holds another table now.\n"
@@ -334,11 +346,22 @@ def drop_table(engine: Engine, leftover: Leftover) -> Outcome:
 
     with _open_own_engine(engine, entity) as own_engine:
         run = _DropRun(own_engine, entity, RunOptions.of_today())
-        return execute_run(run, work, only_removes=True)
+        outcome = execute_run(run, work, only_removes=True)
+    if not outcome.error:
+        _delete_state(engine, entity.key)
+    return outcome
+
+
+def _delete_state(engine: Engine, key: Key) -> None:
+    """Delete the state of a dropped table, unless a run has made a new table there meanwhile."""
+    with engine.errors(), locked(engine.settings, str(key)):
+        state = load_state(engine, key)
+        if state and _has_begun(engine, key, state):
+            remove_state_folder(engine, key)
 
 
 def _delete(engine: Engine, leftover: Leftover) -> None:
-    """Delete all that is stored for a table. Each step is safe to repeat."""
+    """Delete all that is stored for a table, apart from its state. Each step is safe to repeat."""
     entity = leftover.entity
     state = leftover.state
     engine.storage.write(_note_path(engine, entity.key), str(state.table_id).encode())
@@ -351,16 +374,21 @@ def _delete(engine: Engine, leftover: Leftover) -> None:
         # Without its log, no reader takes what remains for a table.
         engine.storage.remove_tree(f"{place.location}/_delta_log")
         engine.storage.remove_tree(place.location)
-    if isinstance(state.cursor, Ledger) and state.cursor.stream.suffix:
-        # Other streams may have the same `checkpoint_suffix`. Ours are named after the generation.
-        parent = f"{engine.settings.path('checkpoint')}/{state.cursor.stream.suffix}"
-        for name in engine.storage.list_folders(parent):
-            if name.startswith(state.generation):
-                engine.storage.remove_tree(f"{parent}/{name}")
-    if not _was_moved(engine, entity.key, state):
+    if not _was_moved(engine, entity.key, state):  # Otherwise these serve the renamed table.
+        _delete_chosen_checkpoints(engine, state)
         discard_retractions(engine, str(state.table_id))
     purge_notes(engine, [entity.key])  # They may quote rows, and no later erasure would find them.
-    remove_state_folder(engine, entity.key)
+
+
+def _delete_chosen_checkpoints(engine: Engine, state: State) -> None:
+    """Delete the checkpoints that a stream's `checkpoint_suffix` has put outside its state."""
+    if not isinstance(state.cursor, Ledger) or not state.cursor.stream.suffix:
+        return
+    # Other streams may have the same suffix. Ours are named after the generation.
+    parent = f"{engine.settings.path('checkpoint')}/{state.cursor.stream.suffix}"
+    for name in engine.storage.list_folders(parent):
+        if name.startswith(state.generation):
+            engine.storage.remove_tree(f"{parent}/{name}")
 
 
 def _has_begun(engine: Engine, key: Key, state: State) -> bool:

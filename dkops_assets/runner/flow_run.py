@@ -40,9 +40,9 @@ from dkops_assets.runner.rebuild import find_pending_rebuild, would_lift_masks
 from dkops_assets.runner.table_move import perform_move
 from dkops_assets.runner.table_run import TableRun, has_changed_rows
 from dkops_assets.state.ledger.model import Ledger
-from dkops_assets.state.moved_tables import (
+from dkops_assets.state.moves.detection import find_move
+from dkops_assets.state.moves.stored_tables import (
     describe_predecessors,
-    find_move,
     project_address,
     to_stored_location,
 )

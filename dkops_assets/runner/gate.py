@@ -22,7 +22,7 @@ from dkops_assets.graph.model import Consumer, Entity
 from dkops_assets.state.check_history import record_checks
 from dkops_assets.state.control import record_run
 from dkops_assets.state.masks import note_masks
-from dkops_assets.state.moved_tables import require_moved_inputs
+from dkops_assets.state.moves.detection import require_moved_inputs
 from dkops_assets.state.owners import lock_unclaimed_table, record_owner, require_ownership
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.validation.outcome import CheckResult, Outcome

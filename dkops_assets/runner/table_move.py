@@ -1,6 +1,6 @@
 """Moves a table, its quarantine and its state to where the table's contract now puts them.
 
-`state/moved_tables.py` finds the move, and `flow_run.py` has it made before anything else. The
+`state/moves/` finds the move, and `flow_run.py` has it made before anything else. The
 move is first noted in the old state folder, and that folder goes last. Every step between the two
 is safe to repeat, so the next run finishes a move that was interrupted.
 """
@@ -13,15 +13,16 @@ from dkops_assets.graph.model import Entity, Key, Place
 from dkops_assets.state.check_history import CHECKS_LOCK, open_check_history
 from dkops_assets.state.control import CONTROL_LOCK, open_control_table
 from dkops_assets.state.ledger import archive
-from dkops_assets.state.move_notes import (
+from dkops_assets.state.moves.detection import Move, find_old_quarantine
+from dkops_assets.state.moves.folders import remove_state_folder
+from dkops_assets.state.moves.notes import (
     Destination,
     load_destination,
     move_note_path,
     save_destination,
 )
-from dkops_assets.state.moved_tables import Move, find_old_quarantine, to_stored_location
+from dkops_assets.state.moves.stored_tables import to_stored_location
 from dkops_assets.state.store import load_state, state_path
-from dkops_assets.state.table_folders import remove_state_folder
 from dkops_assets.tables.lock import locked
 from dkops_assets.tables.log.commit_guard import shut_out_earlier_writers
 from dkops_assets.tables.record_tables import update_records
@@ -35,7 +36,7 @@ from dkops_assets.validation.former_names import note_former_name
 # What a state folder holds besides `state.json`, the owner's claim and scratch space. The gate
 # writes the claim anew, since it names the table's place.
 _KEPT_FOLDERS = ("stream", archive.FOLDER, "summary", "breaches", "keys-before-erasure")
-_KEPT_FILES = ("masks.json", "basis.json")
+_KEPT_FILES = ("masks.json", "basis.json", "erasures.json")
 
 
 def perform_move(engine: Engine, entity: Entity, move: Move) -> None:
@@ -53,9 +54,10 @@ def perform_move(engine: Engine, entity: Entity, move: Move) -> None:
     with locked(engine.settings, str(move.key)):
         shut_out_earlier_writers(engine)
         _move_tables(engine, entity, move)
-        _move_state(engine, move.key, entity)
         note_former_name(engine, move.key, entity.key)
         _rename_in_history(engine, move.key, entity.key)
+        # Once the entity has its state, only a `renamed_from` leads a later run to the old key.
+        _move_state(engine, move.key, entity)
         remove_state_folder(engine, move.key)
 
 
@@ -102,6 +104,8 @@ def _move_state(engine: Engine, old_key: Key, entity: Entity) -> None:
     own_state = load_state(engine, entity.key)
     if own_state and own_state.table_id:
         return  # An interrupted move came this far, and may have deleted some of the old folder.
+    # A crash at the very end of an earlier move away from this name may have left its note.
+    storage.remove(move_note_path(engine, entity.key))
     for name in _KEPT_FOLDERS:
         storage.move_tree(f"{old_folder}/{name}", f"{new_folder}/{name}")
     for name in _KEPT_FILES:

@@ -4,8 +4,7 @@
 - The state's *cursor* says how far the table has read its inputs. Those of Silver and Gold are in
   `cursors.py`, and Bronze's is its ledger, in `ledger/`.
 - `recovery.py` makes a state agree with its table after a crash or a restored backup, and
-  `moved_tables.py` finds both again after a rename. `move_notes.py` records a move that has begun,
-  and `table_folders.py` keeps a move or a drop from harming other tables.
+  `moves/` finds both again after a rename, or after their contract is gone.
 - `view.py` is what a planner sees of all this and what it returns, and `run_options.py` is what
   the run was asked to do.
 - `owners.py` records which environment a table belongs to, with help from `environments.py`.

@@ -66,7 +66,7 @@ class State:
         flow: The name of the flow that writes it.
         file: The flow's contract, relative to its domain.
         kind: The name of the kind of flow, which decides the kind of cursor.
-        project: The project's folder, as `moved_tables.project_address` gives it.
+        project: The project's folder, as `stored_tables.project_address` gives it.
         contract: Fingerprints of what the table was built by, besides the recipe in its cursor.
             An environment that defers to this one compares them with its own.
         owner: Set only in a state of format 2.

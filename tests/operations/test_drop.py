@@ -3,15 +3,17 @@
 import itertools
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from dkops_assets.graph.model import Key
 from dkops_assets.state.control import read_last_runs
+from dkops_assets.state.store import load_state, save_state
 from dkops_assets.validation.erasure_list import ErasureList, load_erasure_list, save_erasure_list
 from tests.runner.test_renamed_tables import Crash, crash_at, feed, list_lake, load_orders, remove
-from tests.support import jsonl, read_table
+from tests.support import Shop, jsonl, read_table
 
 
 @pytest.fixture
@@ -75,10 +77,12 @@ def test_a_drop_that_dies_at_any_step_is_finished_by_the_next(shop, folder, monk
                 break
             except Crash:
                 pass
-        if (shop.root / ".lake/_checkpoints/shop/bronze_orders/state.json").exists():
-            assert "dkops drop" in shop.cli("plan").stdout
+        remains = {path.name for path in list_remains(shop)}
+        if remains:
+            assert remains == {"state.json"} or "dkops drop" in shop.cli("plan").stdout
             shop.cli("drop", "bronze_orders")
-        assert {path.name for path in list_remains(shop)} <= {"owner.json", "dropping"}
+        assert not list_remains(shop)
+        assert "dropped" in read_last_runs(shop.engine())[Key("shop", "bronze_orders")]["notes"]
     assert step > 5
 
 
@@ -112,6 +116,84 @@ def test_another_environments_table_stays(shop):
     assert 'belongs to the environment "prod"' in refusal(shop, "bronze_orders", "--env", "dev")
     shop.cli("drop", "bronze_orders", "--env", "prod")
     assert not list_remains(shop)
+
+
+def test_the_state_of_another_environments_table_stays(shop):
+    environments = {env: {"paths": {"checkpoint": ".lake/_checkpoints"}} for env in ("prod", "dev")}
+    environments["dev"]["paths"]["lake"] = "dev_lake"
+    shop.write("dkops.yaml", {"environments": environments, "default_env": "prod"})
+    load_orders(shop)
+    remove(shop, "orders")
+    shop.bronze("other", "id LONG")
+    assert 'belongs to the environment "prod"' in refusal(shop, "bronze_orders", "--env", "dev")
+
+
+def test_a_table_that_another_environment_reads_by_its_path_stays(shop, folder):
+    environments = {
+        "prod": {"paths": {"feed": "feed"}},
+        "dev": {"paths": {"feed": str(folder.parent)}},
+    }
+    environments["dev"]["paths"]["lake"] = "dev_lake"
+    shop.write("dkops.yaml", {"environments": environments, "default_env": "prod"})
+    shop.bronze("copy", "id LONG", format="delta", source={"path": "{path.feed}/orders"})
+    assert "read by shop.bronze_copy" in refusal(shop)
+
+
+def test_a_table_of_another_project_with_the_same_domain_stays(shop):
+    load_orders(shop)
+    neighbour = Shop(shop.root / "neighbour/shop")
+    local = {"paths": {"lake": str(shop.root / ".lake")}}
+    neighbour.write("dkops.yaml", {"environments": {"local": local}})
+    neighbour.bronze("other", "name STRING")
+    assert (
+        "wrote it and still describes it" in neighbour.cli("drop", "bronze_orders", status=1).stderr
+    )
+    assert shop.rows("bronze_orders", "id") == [(1,), (2,)]
+
+
+def test_a_table_of_a_domain_that_is_only_unlisted_is_neither_dropped_nor_moved(shop):
+    feed(Shop(shop.root / "europe"), "orders")
+    feed(Shop(shop.root / "asia"), "orders")
+    shop.write("dkops.yaml", {"domains": ["europe"]})
+    shop.land("orders/1.json", jsonl({"id": 1}))
+    shop.run()
+    shop.write("dkops.yaml", {"domains": ["asia"]})
+    way_out = 'List the domain "europe" again'
+    assert way_out in refusal(shop, "europe.bronze_orders")
+    assert way_out in shop.run(failing=["bronze_orders"])["bronze_orders"].error
+
+
+def test_a_second_spelling_of_a_table_in_use_stays(shop):
+    load_orders(shop)
+    states = shop.root / ".lake/_checkpoints/shop"
+    # This is how a disk that ignores case shows a table whose name was respelled.
+    (states / "bronze_Orders").symlink_to("bronze_orders")
+    assert "under another name" in refusal(shop, "bronze_Orders")
+
+
+def test_the_state_that_a_rename_left_goes_without_the_streams_checkpoint(shop, monkeypatch):
+    def die(*arguments):
+        raise Crash
+
+    load_orders(shop)
+    remove(shop, "orders")
+    feed(shop, "sales", renamed_from="bronze_orders")
+    with monkeypatch.context() as patch, pytest.raises(Crash):
+        patch.setattr("dkops_assets.runner.table_move.remove_state_folder", die)
+        shop.run()
+    feed(shop, "sales")
+    engine = shop.engine()
+    key = Key("shop", "bronze_orders")
+    state = load_state(engine, key)
+    state.cursor.stream = replace(state.cursor.stream, suffix="streams")
+    save_state(engine, key, state)
+    offsets = f"{engine.settings.path('checkpoint')}/streams/{state.generation}/offsets/0"
+    engine.storage.write(offsets, b"7")
+
+    assert "was renamed, and its old state is left" in shop.cli("plan").stdout
+    shop.cli("drop", "bronze_orders")
+    assert not list_remains(shop) and engine.storage.read(offsets) == b"7"
+    assert shop.rows("bronze_sales", "id") == [(1,), (2,)]
 
 
 def test_nothing_goes_that_is_not_the_tables_own(shop, folder):

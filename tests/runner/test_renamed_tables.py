@@ -11,7 +11,7 @@ import pytest
 from dkops_assets.graph.model import Key
 from dkops_assets.graph.project import inspect_project
 from dkops_assets.state.control import read_last_runs
-from dkops_assets.state.moved_tables import find_unclaimed_states
+from dkops_assets.state.moves.stored_tables import find_unclaimed_states
 from dkops_assets.storage.files import Storage
 from dkops_assets.validation.erasure_list import ErasureList, save_erasure_list
 from tests.servers import s3_server
@@ -91,9 +91,9 @@ def assert_moved(shop):
     assert find_unclaimed_states(engine) == {}
     files = engine.storage.list(engine.settings.path("lake"))
     names = [file.name for file in files if "_locks" not in file.name]
-    # A crash right after the old `state.json` has gone leaves these two, which then mean nothing.
+    # A crash right after the old `state.json` has gone leaves the note, which then means nothing.
     remains = {name.rpartition("/")[2] for name in names if "orders/" in name}
-    assert remains <= {"owner.json", "move.json"}
+    assert remains <= {"move.json"}
 
 
 def test_a_renamed_table_keeps_its_rows_quarantine_ledger_and_history(shop):
@@ -262,6 +262,22 @@ def test_a_table_that_is_read_by_its_path_stays(shop):
     shop.bronze("copy", "id LONG", format="delta", source={"path": location})
     assert "shop.bronze_copy would no longer find" in refusal(shop)
     assert len(read_table(location)) == 2
+
+
+@pytest.mark.parametrize("change", ["path", "domain"])
+def test_a_reader_waits_for_a_move_that_no_key_announces(shop, change):
+    old = Shop(shop.root / "old")
+    shop.write("dkops.yaml", {"domains": ["old"]})
+    feed(old, "orders")
+    old.silver("orders", "bronze_orders", "id LONG")
+    shop.land("orders/1.json", jsonl({"id": 1}))
+    shop.run("bronze_orders")
+    if change == "path":
+        feed(old, "orders", type="EXTERNAL", location=str(shop.root / "elsewhere"))
+    else:
+        old.root.rename(shop.root / "new")
+        shop.write("dkops.yaml", {"domains": ["new"]})
+    assert "Run bronze_orders first" in refusal(shop, "silver_orders")
 
 
 def test_the_erasure_list_still_knows_a_renamed_table(shop):

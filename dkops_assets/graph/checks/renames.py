@@ -1,7 +1,7 @@
 """Says which entities a table's `renamed_from` names, and reports where it cannot be followed.
 
 `graph/building/builder.py` calls `check_renames`. What depends on the stored tables, such as
-whether both names have one, is judged in `state/moved_tables.py`.
+whether both names have one, is judged in `state/moves/detection.py`.
 """
 
 from collections.abc import Collection, Iterator

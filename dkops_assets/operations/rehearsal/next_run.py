@@ -17,7 +17,7 @@ from dkops_assets.operations.rehearsal.prediction import Prediction
 from dkops_assets.operations.rehearsal.runs import rehearse_run
 from dkops_assets.operations.rehearsal.scratch_lake import open_scratch_lake
 from dkops_assets.state.masks import is_protection_lifted
-from dkops_assets.state.moved_tables import find_pending_move
+from dkops_assets.state.moves.detection import find_pending_move
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.tables.staging import own_state_folder
 

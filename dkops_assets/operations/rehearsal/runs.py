@@ -31,7 +31,8 @@ from dkops_assets.runner.checks import check_up_to_date
 from dkops_assets.runner.flow_run import load_read_only_view
 from dkops_assets.runner.gate import admit, refuse_breaches
 from dkops_assets.runner.materialize import materialize
-from dkops_assets.state.moved_tables import describe_predecessors, require_moved_inputs
+from dkops_assets.state.moves.detection import require_moved_inputs
+from dkops_assets.state.moves.stored_tables import describe_predecessors
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.state.store import load_state
 from dkops_assets.tables.snapshot import open_table

@@ -20,7 +20,7 @@ from dkops_assets.graph.model import Entity, Key, Place
 from dkops_assets.graph.table_references import TableReference
 from dkops_assets.operations.rehearsal.needed_files import list_needed_table_files
 from dkops_assets.state.ledger.retractions import retractions_folder
-from dkops_assets.state.moved_tables import find_move, find_old_quarantine
+from dkops_assets.state.moves.detection import find_move, find_old_quarantine
 from dkops_assets.state.store import load_state, save_state, state_path
 from dkops_assets.storage.files import FileInfo, Storage
 from dkops_assets.tables.log.folder import LogFolder

@@ -1,6 +1,6 @@
 """Keeps a move or a drop of one table's folders from harming anything else.
 
-`moved_tables.py` and `operations/drop.py` ask here before they let a folder be moved or deleted.
+`detection.py` and `operations/drop.py` ask here before they let a folder be moved or deleted.
 """
 
 import os
@@ -20,8 +20,9 @@ from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.staging import own_state_folder
 
 _DELTA_LOG = "_delta_log"
-# The files that say whose a table is and where it is. They are deleted after all others.
-_LAST_FILES = ("state.json", "owner.json", "move.json", "dropping")
+# These are deleted after all others, in this order. A drop is resumed by `state.json`, and a move
+# by that and `move.json` together.
+_LAST_FILES = ("owner.json", "dropping", "state.json", "move.json")
 
 
 def lies_in(path: str, folder: str) -> bool:
@@ -81,34 +82,48 @@ def require_no_contract(engine: Engine, key: Key, state: State) -> None:
             f"{key} may still have a contract, as a file of its domain cannot be loaded.\n"
             "`dkops check` names the file. Mend it first."
         )
-    domain = graph.domains.get(key.domain)
-    if domain:
-        # A disabled flow need not be valid, and is then left out of the graph without an error.
-        file = Path(os.path.normpath(domain.folder / state.file))
-        files_in_graph = {part.file for part in graph.known.values()}
-        files_in_graph.update(flow.file for flow in graph.flows)
+    # A disabled flow need not be valid, and is then left out of the graph without an error. So are
+    # all the flows of a domain that the project file no longer lists.
+    files_in_graph = {part.file for part in graph.known.values()}
+    files_in_graph.update(flow.file for flow in graph.flows)
+    for folder in _guess_domain_folders(project, key.domain):
+        file = Path(os.path.normpath(folder / state.file))
         if file.is_file() and file not in files_in_graph:
+            way_out = "Delete that file first."
+            if key.domain not in graph.domains:
+                way_out = f'List the domain "{key.domain}" again, or delete that file first.'
             raise StateError(
-                f"{key} was written by {project.label(file)}, which is still there.\n"
-                "Delete that file first."
+                f"{key} was written by {project.label(file)}, which is still there.\n{way_out}"
             )
+    if key.domain in graph.domains:
         return
-    folder = Path(os.path.normpath(Path(engine.settings.path("lake"), state.project)))
-    if state.project and folder != project.settings.root and _has_domain(folder, key.domain):
+    writer = find_other_writer(engine, state)
+    if writer and key.domain in writer.graph.domains:
         raise StateError(
-            f"{key} belongs to the project in {folder}, which shares this lake.\n"
+            f"{key} belongs to the project in {writer.settings.root}, which shares this lake.\n"
             "Rename or drop it from there."
         )
 
 
-def _has_domain(folder: Path, domain: str) -> bool:
-    """Tell whether a folder holds a project with a domain of this name."""
-    if not folder.is_dir():
-        return False
+def _guess_domain_folders(project: Project, name: str) -> list[Path]:
+    """Return a domain's folder. For one that is not listed, return the folders of its name."""
+    domains = project.graph.domains
+    if name in domains:
+        return [domains[name].folder]
+    root = project.settings.root
+    parents = {domain.folder.parent for domain in domains.values() if domain.folder != root}
+    return [parent / name for parent in sorted({root, *parents})]
+
+
+def find_other_writer(engine: Engine, state: State) -> Project | None:
+    """Return the project that saved a state, if that is another one and is on this machine."""
+    folder = Path(os.path.normpath(Path(engine.settings.path("lake"), state.project)))
+    if not state.project or folder == engine.settings.root or not folder.is_dir():
+        return None
     try:
-        return domain in inspect_project(folder).graph.domains
+        return inspect_project(folder)
     except ContractError:  # The folder holds no project any more.
-        return False
+        return None
 
 
 def refuse_harmful_move(
