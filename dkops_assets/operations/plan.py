@@ -18,9 +18,7 @@ from dkops_assets.runner.flow_run import FlowRun, load_read_only_view
 from dkops_assets.runner.gate import execute_run
 from dkops_assets.runner.rebuild import Rebuild, find_pending_rebuild, steps_of_rebuild
 from dkops_assets.runner.table_run import TableRun
-from dkops_assets.state.moved_tables import (
-    find_move,
-)
+from dkops_assets.state.moves.detection import find_move
 from dkops_assets.state.owners import require_ownership
 from dkops_assets.state.recovery import Disagreement
 from dkops_assets.state.run_options import RunOptions

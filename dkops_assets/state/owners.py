@@ -31,7 +31,8 @@ from dkops_assets.state.environments import (
     other_environments,
     to_portable_path,
 )
-from dkops_assets.state.moved_tables import find_move, stored_place
+from dkops_assets.state.moves.detection import find_move
+from dkops_assets.state.moves.stored_tables import stored_place
 from dkops_assets.state.store import load_state
 from dkops_assets.tables.lock import locked
 from dkops_assets.tables.snapshot import Snapshot, open_table
@@ -278,9 +279,6 @@ def _find_owner_of_shared_state(engine: Engine, entity: Entity) -> _Owner | None
     if state is None or state.table_id is None:
         return None
     for project in other_environments(engine.project).values():
-        twin = project.graph.known.get(entity.key)
-        if twin is None:
-            continue
         if project.settings.path("checkpoint") != engine.settings.path("checkpoint"):
             continue
         place = stored_place(Engine(project), state)
@@ -288,6 +286,8 @@ def _find_owner_of_shared_state(engine: Engine, entity: Entity) -> _Owner | None
             continue
         table = open_table(engine, place)
         if table and table.id == state.table_id:
+            # A table that is being dropped has no contract, and so no twin.
+            twin = project.graph.known.get(entity.key) or replace(entity, place=place)
             claim = _load_claim(engine, entity.key) or _build_claim(project, twin)
             return _Owner(claim, _claim_path(engine, entity.key))
     return None
