@@ -143,6 +143,10 @@ def partition_columns(entity: Entity) -> tuple[str, ...]:
     return table.partitions
 
 
+# These keep a record, or a part of it, as it came, and so may hold the value of any column.
+RAW_COLUMNS = {"_record", RESCUED, RAW_VALUE}
+
+
 def hidden_columns(graph: Graph, entity: Entity) -> set[str]:
     """Return the lower-case names of a table's columns whose values no command may print.
 
@@ -154,7 +158,7 @@ def hidden_columns(graph: Graph, entity: Entity) -> set[str]:
         if column.mask and column.renamed_from:
             names.add(column.renamed_from.lower())
     if graph.touches_masks(entity):
-        names |= {"_record", RESCUED, RAW_VALUE}
+        names |= RAW_COLUMNS
     return names
 
 

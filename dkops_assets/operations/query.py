@@ -14,10 +14,11 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
 from dkops_assets.gold.frames import evaluate_query
 from dkops_assets.graph.sql.read_only_queries import QueriedTable, parse_read_only_query
-from dkops_assets.graph.technical_columns import QUARANTINE_COLUMNS, hidden_columns
+from dkops_assets.graph.technical_columns import QUARANTINE_COLUMNS
 from dkops_assets.state.check_history import CHECK_COLUMNS, open_check_history
 from dkops_assets.state.control import CONTROL_COLUMNS, open_control_table, select_safe_notes
 from dkops_assets.state.masks import (
+    list_hidden_columns,
     list_masked_quarantine_columns,
     select_quarantine_with_masks,
     select_with_masks,
@@ -76,7 +77,7 @@ def _list_masked_columns(engine: Engine, table: QueriedTable) -> set[str]:
     entity = engine.project.graph.known[table.key]
     if table.kind == "quarantine":
         return list_masked_quarantine_columns(engine, entity)
-    return hidden_columns(engine.project.graph, entity)
+    return list_hidden_columns(engine, entity)
 
 
 def _read_with_masks(engine: Engine, table: QueriedTable, pins: Pins) -> DataFrame:

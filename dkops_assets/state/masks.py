@@ -17,6 +17,7 @@ from dkops_assets.graph.technical_columns import (
     KEY_HASH,
     ORPHAN_HASH,
     QUARANTINE_COLUMNS,
+    RAW_COLUMNS,
     hidden_columns,
 )
 from dkops_assets.tables.staging import own_state_folder
@@ -35,11 +36,13 @@ class _MaskRecord:
         since: The start of the first run that hid all of them.
         private_since: The start of the first run that hid every value, because it read or wrote a
             private table. None while messages may quote the columns without a mask.
+        undeclared: The columns that were masked when they left the table's contract.
     """
 
     columns: list[str] = field(default_factory=list)
     since: float = 0
     private_since: float | None = None
+    undeclared: list[str] = field(default_factory=list)
 
 
 def note_masks(engine: Engine, entity: Entity | Consumer, now: datetime) -> None:
@@ -55,6 +58,8 @@ def note_masks(engine: Engine, entity: Entity | Consumer, now: datetime) -> None
         after.since = now.timestamp()
     if engine.privacy.touches_private(entity):
         after.private_since = before.private_since or now.timestamp()
+    if isinstance(entity, Entity):
+        after.undeclared = sorted(_find_undeclared_masked_columns(engine, entity, before))
     if after != before:
         engine.storage.write(_record_path(engine, entity), json.dumps(asdict(after)).encode())
 
@@ -102,9 +107,32 @@ def is_protection_lifted(engine: Engine, entity: Entity | Consumer, state_folder
     return not set(record.columns) <= set(engine.project.graph.list_masked_columns_touched(entity))
 
 
+def list_hidden_columns(engine: Engine, entity: Entity) -> set[str]:
+    """Return the lower-case names of a stored table's columns whose values no command may print.
+
+    These are the columns that the contracts hide, and those that were masked when they left the
+    contract. The table may still hold such a column, and later records bring it as rescued data.
+    """
+    names = hidden_columns(engine.project.graph, entity)
+    undeclared = _find_undeclared_masked_columns(engine, entity, _load_record(engine, entity))
+    if undeclared:
+        names |= undeclared | RAW_COLUMNS
+    return names
+
+
+def _find_undeclared_masked_columns(
+    engine: Engine, entity: Entity, record: _MaskRecord
+) -> set[str]:
+    """Return the columns that earlier runs masked, and that no contract here declares today."""
+    names = {*record.columns, *record.undeclared}
+    for table in engine.project.graph.list_tables_touched(entity):
+        names -= table.table.masked
+    return {name for name in names if not entity.table.column(name)}
+
+
 def select_with_masks(engine: Engine, entity: Entity, names: Iterable[str]) -> list[str]:
     """Return SQL that selects these columns of an entity's table, with '***' for masked ones."""
-    masked = hidden_columns(engine.project.graph, entity)
+    masked = list_hidden_columns(engine, entity)
     return [_select_column(name, name.lower() in masked) for name in names]
 
 
@@ -130,10 +158,10 @@ def select_quarantine_with_masks(engine: Engine, entity: Entity, names: Iterable
 
 def list_masked_quarantine_columns(engine: Engine, entity: Entity) -> set[str]:
     """Return the columns of an entity's quarantine that may hold a masked value, or its hash."""
-    graph = engine.project.graph
-    if not graph.touches_masks(entity):
+    hidden = list_hidden_columns(engine, entity)
+    if not hidden:
         return set()
-    return (hidden_columns(graph, entity) & QUARANTINE_COLUMNS.keys()) | {KEY_HASH, ORPHAN_HASH}
+    return (hidden & QUARANTINE_COLUMNS.keys()) | {KEY_HASH, ORPHAN_HASH}
 
 
 def build_safe_text_condition(time_column: str, since: datetime | None) -> str:

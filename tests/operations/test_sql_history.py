@@ -48,6 +48,20 @@ def test_a_quarantine_in_two_domains_needs_its_domain(tmp_path):
     assert resolve(root, "south.bronze_o__quarantine").key == Key("south", "bronze_o")
 
 
+def test_a_masked_column_stays_hidden_when_it_leaves_the_contract(tmp_path):
+    shop = Shop(tmp_path / "shop")
+    shop.bronze("o", MASKED)
+    shop.land("o/1.json", jsonl({"id": 1, "pin": 47114711}))
+    shop.run()
+    shop.bronze("o", "id LONG", table={"merge_schema": True})
+    assert json.loads(shop.cli("show", "bronze_o", "--json").stdout)[0]["pin"] == "***"
+    shop.land("o/2.json", jsonl({"id": 2, "pin": 47114711}))
+    shop.run()
+    assert "47114711" not in shop.cli("show", "bronze_o", "--json").stdout
+    shop.bronze("o", "id LONG; pin LONG")
+    assert "47114711" in shop.cli("show", "bronze_o", "--json").stdout
+
+
 def test_show_hides_only_the_reasons_from_before_a_mask(tmp_path):
     shop = Shop(tmp_path / "shop")
     shop.write("dkops.yaml", {"timezone": "Asia/Tokyo"})

@@ -15,6 +15,7 @@ from dkops_assets.graph.model import Entity, Graph
 from dkops_assets.graph.sql.parser import BadSql, Query, parse_expression
 from dkops_assets.graph.sql.read_only_queries import parse_read_only_query
 from dkops_assets.graph.technical_columns import hidden_columns
+from dkops_assets.state.masks import list_hidden_columns
 from dkops_assets.tables.staging import Staging
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ def choose_rows(staging: Staging, entity: Entity, rows: DataFrame, query: Query)
     The query runs on a copy with '***' in each masked column, so it cannot probe a masked value.
     """
     engine = staging.engine
-    masked_names = hidden_columns(engine.project.graph, entity)
+    masked_names = list_hidden_columns(engine, entity)
     values = []
     visible_columns = []
     for name in rows.columns:
