@@ -1,13 +1,18 @@
 """Functions and variables as `dkops check` sees them: mistakes, scope, recipes and lineage."""
 
+from itertools import product
+
 import pytest
+from sqlglot.dialects.dialect import Dialect
 
 from dkops_assets.governance.evaluation import evaluate
 from dkops_assets.governance.git_history import load_project_at
 from dkops_assets.graph.flows.recipe import build_recipe
+from dkops_assets.graph.functions.body import parse_body
+from dkops_assets.graph.functions.statement import parse_statement
 from dkops_assets.graph.project import inspect_project
 from dkops_assets.graph.sql.lineage import find_column_sources
-from dkops_assets.graph.sql.parser import BadSql
+from dkops_assets.graph.sql.parser import DIALECT, BadSql
 from tests.governance.test_breaking_changes import commit
 from tests.mesh import Mesh
 from tests.operations.erasure.searching import marked
@@ -53,6 +58,11 @@ def flights(shop):
         ("CASE WHEN a=:n THEN :hub ELSE:hub END", "CASE WHEN a=3 THEN 'Lima' ELSE 'Lima' END"),
         ("SELECT :end FROM t LIMIT :n OFFSET :n", "SELECT 1 FROM t LIMIT 3 OFFSET 3"),
         ("a BETWEEN :n AND :end", "a BETWEEN 3 AND 1"),
+        (
+            "SELECT a, :n, b FROM t GROUP BY ROLLUP(a, :n), f.g(a, :n) ORDER BY (:n) DESC LIMIT :n",
+            "SELECT a, 3, b FROM t GROUP BY ROLLUP(a, (3 + 0)), f.g(a, 3) "
+            "ORDER BY ((3 + 0)) DESC LIMIT 3",
+        ),
     ],
 )
 def test_a_call_or_a_variable_is_replaced_and_lines_stay(flights, written, expanded):
@@ -119,6 +129,9 @@ def test_a_wrong_use_is_reported_at_its_line_in_a_query(flights, text, said):
         ("f", "(a INT) RETURNS INT RETURN", 1, "one SQL expression"),
         ("f", "(a INT,\n b INT DEFAULT a) RETURNS INT RETURN a", 2, '"a" is not a parameter'),
         ("f", "(a INT, A INT) RETURNS INT RETURN a", 1, "two parameters"),
+        ("f", "(a INT,\n current_date DATE) RETURNS DATE RETURN current_date", 2, "a word of SQL"),
+        ("f", "(a INT) RETURNS INT\nRETURN list[a]", 2, '"list" is not a parameter'),
+        ("f", ".hide(a INT) RETURNS INT RETURN a", 1, "move it out of functions/"),
         ("f", "(a) RETURNS INT RETURN a", 1, "a name and a type"),
         ("f", "(a INT RETURNS INT RETURN a", 1, "is not closed"),
         ("f", "(\na STRNG) RETURNS INT RETURN a", 2, 'Did you mean "STRING"?'),
@@ -135,6 +148,22 @@ def test_a_wrong_function_is_reported_at_its_line(flights, name, rest, line, sai
     [mistake] = mistakes(flights)
     assert mistake.startswith(f"functions/{name}.sql:{line}: ")
     assert said in mistake
+
+
+def test_no_parameter_is_left_for_a_callers_column_to_fill():
+    """Each word that sqlglot knows is refused as a name, or else is found wherever it stands."""
+    dialect = Dialect.get_or_raise(DIALECT)
+    words = [*dialect.tokenizer_class.KEYWORDS, *dialect.parser_class.NO_PAREN_FUNCTION_PARSERS]
+    missed = []
+    for word, form in product(filter(str.isidentifier, words), ("@", "@ - 1", "f(@, 1)", "@[0]")):
+        text = f"CREATE FUNCTION g({word} INT) RETURNS INT RETURN {form.replace('@', word)}"
+        try:
+            body = parse_body(parse_statement(text, "g").body.text, "g", [word.lower()])
+        except BadSql:
+            continue
+        if len(body.mentions) != 1:
+            missed.append(text)
+    assert not missed
 
 
 def test_a_function_has_its_files_name_and_no_circle(flights):

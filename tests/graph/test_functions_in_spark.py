@@ -32,6 +32,7 @@ FUNCTIONS = {
     "lines": "() RETURNS STRING RETURN 'a\n-- b' || r'\\\n' || 1L",
     "parse_day": "(s STRING) RETURNS DATE RETURN to_date(s, 'yyyy-MM-dd')",
     "total_of": "(doc STRING, total INT) RETURNS INT RETURN parse_json(doc):total::int + total",
+    "head_of": "(list ARRAY<INT>) RETURNS INT RETURN CAST(array(list[0]) AS array<int>)[0]",
     "is_past": "(d DATE) RETURNS BOOLEAN RETURN d < current_date",
 }
 CALLS = [
@@ -60,6 +61,7 @@ CALLS = [
     "lines()",
     "parse_day('2026-01-02')",
     "total_of('{\"total\": 4}', a)",
+    "head_of(array(a))",
     "is_past('2001-01-01')",
 ]
 ROWS = "VALUES (1, 2, 5, DATE '1990-01-01'), (NULL, 3, -7, NULL) AS t(a, b, x, `current_date`)"
@@ -106,6 +108,7 @@ def test_a_variable_reaches_sql_and_python_with_its_type_and_its_text(shop, spar
           code: 010
           quoted: "15"
           n: -15
+          one: 1
           rate: 1.10
           day: 2026-03-01
           at: 2026-03-01 10:30:00
@@ -124,6 +127,10 @@ def test_a_variable_reaches_sql_and_python_with_its_type_and_its_text(shop, spar
         *(text, "no", "010", "15", 16, Decimal("1.10"), date(2026, 3, 1), "2026-03-01 10:30:00"),
         *(True, None, ["Lima", "O'Hare"], True, date(2026, 2, 14), "-15"),
     )
+
+    # A number is no column's position.
+    query = "SELECT -id FROM range(2) GROUP BY id, :n ORDER BY :one, id"
+    assert [row[0] for row in spark.sql(definitions.expand(query, None)).collect()] == [0, -1]
 
     code = "def build(spark, vars):\n    return spark.createDataFrame([[repr(vars['day'])]], ['v'])"
     shop.gold("python", [], "v STRING", python=code)

@@ -13,14 +13,17 @@ from sqlglot.tokens import TokenType
 
 from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.errors import did_you_mean
-from dkops_assets.graph.functions.built_in import AGGREGATES
+from dkops_assets.graph.functions.built_in import AGGREGATES, BARE_FUNCTIONS
 from dkops_assets.graph.functions.sql_text import HIDDEN, Edit, SqlText, apply_edits
 from dkops_assets.graph.sql.parser import DIALECT, BadSql, is_generator, parse_expression
 
 # With three arguments, the first one of these is a unit such as DAY, and no name.
 _TAKE_A_UNIT = re.compile(r"timestamp(add|diff)|date_?(add|diff)|timediff")
-# Functions that need no brackets. A column of the same name would win over them.
-_BARE_FUNCTIONS = ("current_date", "current_timestamp", "current_user", "session_user")
+# Names to Spark, but in some places keywords to sqlglot, which reads `list[0]` as a list of one 0.
+_MISREAD_NAMES = {
+    *("array", "list", "values", "curdate", "connect_by_root"),
+    *("analyze", "begin", "commit", "fetch", "pragma", "rollback", "set"),
+}
 
 
 @dataclass(frozen=True)
@@ -122,7 +125,7 @@ def _write_on_one_line(sql: SqlText) -> str:
     edits = []
     for index, word in enumerate(sql.words):
         is_bare = sql.word(index + 1) != "(" and sql.word(index - 1) not in (".", ":", "as")
-        if word in _BARE_FUNCTIONS and is_bare and index not in sql.in_types:
+        if word in BARE_FUNCTIONS and is_bare and index not in sql.in_types:
             edits.append(sql.replace(range(index, index + 1), f"{word}()"))
     edited = SqlText(apply_edits(sql.text, edits))
     return edited.join(range(len(edited.tokens)))
@@ -168,17 +171,23 @@ def _find_names(sql: SqlText) -> Iterator[exp.Identifier]:
     """Yield the names that may stand for a value: `order` in `order.id`, but not `id`.
 
     sqlglot rearranges the arguments of the functions that it knows, so their calls are hidden from
-    it. Those with a syntax of their own, such as CAST, cannot be.
+    it. Those with a syntax of their own, such as CAST, cannot be. The names that it misreads are
+    hidden too, since one that is not found would be taken for a column of the caller.
     """
     own_syntax = Dialect.get_or_raise(DIALECT).parser_class.FUNCTION_PARSERS
     known = Dialect.get_or_raise(DIALECT).parser_class.FUNCTIONS.keys() - own_syntax.keys()
     hidden = [index for index in sql.list_called_names() if sql.name(index).upper() in known]
     for index, word in enumerate(sql.words):
-        if word == "struct" and sql.word(index + 1) == "(":
+        is_called = sql.word(index + 1) == "("
+        is_name = not is_called and index + 2 not in sql.in_types  # and no type, as in ARRAY<INT>
+        if (is_called and word == "struct") or (is_name and word.strip("`") in _MISREAD_NAMES):
             hidden.append(index)
     tree = sql.parse(hidden)
     if not tree:
         raise BadSql("cannot be parsed. Write one SQL expression after RETURN.")
+    for name in tree.find_all(exp.Identifier):
+        if name.name.removeprefix(HIDDEN) in _MISREAD_NAMES:
+            name.set("this", name.name.removeprefix(HIDDEN))
     for name in tree.find_all(exp.Identifier):
         parent = name.parent
         if isinstance(parent, exp.Column):

@@ -32,6 +32,10 @@ RANDOM = _split_names("""
     java_method monotonically_increasing_id rand randn random randstr reflect shuffle try_reflect
     uniform uuid
 """)
+# The functions that need no brackets. A column of the same name would win over them.
+BARE_FUNCTIONS = _split_names("""
+    current_date current_path current_time current_timestamp current_user session_user
+""")
 _OTHERS = _split_names("""
     abs acos acosh add_months aes_decrypt aes_encrypt aggregate and approx_top_k_estimate array
     array_append array_compact array_contains array_distinct array_except array_insert

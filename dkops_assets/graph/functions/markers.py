@@ -18,6 +18,14 @@ _BEFORE_A_SPACED_VALUE = {
     *("in", "on", "from", "for", "all", "div", "regexp", "escape", "interval", "qualify"),
     *("limit", "offset", "values", "rows", "range", "both", "leading", "trailing", "placing"),
 }
+# The last word of what can stand before a key of GROUP BY or ORDER BY, or before its brackets.
+_BEFORE_A_KEY = {"by", ",", "(", "rollup", "cube", "sets"}
+# The first word of what can follow such a key. "" is the end of the text.
+_AFTER_A_KEY = {
+    *("", ",", ")", ";", "|>", "asc", "desc", "nulls", "with", "having", "qualify", "window"),
+    *("order", "sort", "cluster", "distribute", "limit", "offset", "grouping"),
+    *("union", "except", "intersect", "minus"),
+}
 
 
 def replace_variables(sql: SqlText, variables: Mapping[str, Value]) -> str:
@@ -49,7 +57,7 @@ def _is_value_due(sql: SqlText, colon: int) -> bool:
         return True
     if colon in sql.in_types:
         return False
-    before = sql.word(colon - 1).split()[-1]  # GROUP BY is one token
+    before = _last_word(sql, colon - 1)
     if not re.search(r"[\w)\]`'\"]", before):  # an operator, a comma or an opening bracket
         return True
     if sql.word(colon - 2) in (".", ":"):  # the word is the name of a field
@@ -75,9 +83,32 @@ def _write_value(sql: SqlText, colon: int, value: Value) -> str:
         items = ", ".join(map(_write_literal, value))
         return items if is_in_brackets else f"({items})"
     literal = _write_literal(value)
+    if re.fullmatch(r"-?\d+", literal) and _is_key(sql, colon):
+        return f"({literal} + 0)"  # Spark would take a bare number for a column's position
     if literal.startswith("-") and before != "interval":
         return f"({literal})"  # after a minus, a second one would start a comment
     return literal
+
+
+def _is_key(sql: SqlText, colon: int) -> bool:
+    """Tell whether a variable is by itself an item of a clause such as GROUP BY or ORDER BY."""
+    after = re.split(r"\s", sql.word(colon + 2))[0]
+    if _last_word(sql, colon - 1) not in _BEFORE_A_KEY or after not in _AFTER_A_KEY:
+        return False
+    depth = sql.depths[colon]
+    for index in reversed(range(colon)):
+        if sql.depths[index] < depth:  # the bracket around the variable
+            if _last_word(sql, index - 1) not in _BEFORE_A_KEY:
+                return False
+            depth = sql.depths[index]
+        elif sql.depths[index] == depth and _last_word(sql, index) in ("by", "select"):
+            return sql.word(index) != "select"
+    return False
+
+
+def _last_word(sql: SqlText, index: int) -> str:
+    """Return a token's last word, since a keyword such as GROUP BY is one token."""
+    return re.split(r"\s", sql.word(index))[-1]
 
 
 def _write_literal(value: Value) -> str:

@@ -6,17 +6,23 @@ from dataclasses import dataclass
 from sqlglot.tokens import TokenType
 
 from dkops_assets.contracts.types.spark_types import parse_type
-from dkops_assets.graph.functions.built_in import is_built_in
+from dkops_assets.graph.functions.built_in import BARE_FUNCTIONS, is_built_in
 from dkops_assets.graph.functions.sql_text import SqlText
 from dkops_assets.graph.sql.parser import BadSql
 
 _FORM = "CREATE FUNCTION name(x TYPE) RETURNS TYPE RETURN expression"
+_OTHER_FILES = "If the file is for something else, such as a mask, move it out of functions/."
 _OPENING = re.compile(r"create (or replace )?(temp(orary)? )?function (if not exists )?")
 # What Spark allows between the result's type and RETURN. None of it changes the result.
 _TRAITS = re.compile(
     r"((language sql|(not )?deterministic|contains sql|reads sql data|comment( <text>)+) )*"
 )
 _TRAIT_STARTS = ("language", "not", "deterministic", "contains", "reads", "comment")
+# In a body, each of these words would have SQL's meaning, and not the argument's value.
+_SQL_WORDS = {
+    *BARE_FUNCTIONS,
+    *("null", "true", "false", "interval", "not", "all", "any", "as", "distinct"),
+}
 
 
 @dataclass(frozen=True)
@@ -55,10 +61,10 @@ def parse_statement(text: str, file_stem: str) -> Statement:
     sql = SqlText(text)
     opening = _OPENING.match(" ".join(sql.words) + " ")
     if not opening:
-        raise BadSql(f"must hold one statement: {_FORM}.", sql.line(0))
+        raise BadSql(f"must hold one statement: {_FORM}. {_OTHER_FILES}", sql.line(0))
     name_index = len(opening[0].split())
     if sql.word(name_index + 1) != "(":
-        message = f"must give a plain name, and its parameters in brackets: {_FORM}."
+        message = f"must give a plain name, and parameters in brackets: {_FORM}. {_OTHER_FILES}"
         raise BadSql(message, sql.line(name_index))
     _check_name(sql, name_index, file_stem)
 
@@ -105,14 +111,18 @@ def _parse_parameter(sql: SqlText, span: range) -> Parameter:
     if len(span) < 2:
         message = "needs a name and a type for each parameter, as in (delay BIGINT)."
         raise BadSql(message, sql.line(span.start))
+    name = sql.name(span.start)
+    if name in _SQL_WORDS:
+        message = f'has a parameter "{name}", which is a word of SQL. Choose another name.'
+        raise BadSql(message, sql.line(span.start))
     after_name = span[1:]
     comment = _find_word(sql, after_name, ("comment",))
     default = _find_word(sql, range(after_name.start, comment), ("default",))
     parameter_type = _parse_type(sql, range(after_name.start, default))
     if default == comment:
-        return Parameter(sql.name(span.start), parameter_type, None)
+        return Parameter(name, parameter_type, None)
     fragment = _cut_fragment(sql, range(default + 1, comment))
-    return Parameter(sql.name(span.start), parameter_type, fragment)
+    return Parameter(name, parameter_type, fragment)
 
 
 def _parse_result(sql: SqlText, span: range) -> str:
