@@ -12,7 +12,7 @@ from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.sql.lineage import Lineage, trace_lineage
 from dkops_assets.graph.subjects import SubjectColumn
 from dkops_assets.state.erasures import ErasureFindings
-from dkops_assets.state.moved_tables import find_unclaimed_states, stored_place
+from dkops_assets.state.moves.stored_tables import find_unclaimed_states, stored_place
 from dkops_assets.tables.snapshot import open_table
 
 _MARK_ADVICE = 'Mark its column with "subject", and run `dkops erase --resume`.'

@@ -23,7 +23,7 @@ from dkops_assets.operations.scratch_build import compute_rebuilt_rows
 from dkops_assets.runner.table_run import TableRun
 from dkops_assets.state.cursors import SilverCursor
 from dkops_assets.state.erasures import load_unfinished, save_unfinished
-from dkops_assets.state.moved_tables import find_unclaimed_states, stored_place
+from dkops_assets.state.moves.stored_tables import find_unclaimed_states, stored_place
 from dkops_assets.state.recovery import BRONZE
 from dkops_assets.state.store import load_state
 from dkops_assets.tables.snapshot import Snapshot, open_table
