@@ -31,8 +31,9 @@ from dkops_assets.formats.registry import FORMATS, find_format_to_diff
 from dkops_assets.graph.model import Entity, Key, Place
 from dkops_assets.graph.project import Project, inspect_project
 from dkops_assets.graph.table_references import TableReference
-from dkops_assets.graph.technical_columns import HISTORY, RESCUED, hidden_columns, technical_columns
+from dkops_assets.graph.technical_columns import HISTORY, RESCUED, technical_columns
 from dkops_assets.operations.scratch_build import compute_rebuilt_rows, rebuild_upstream_in_scratch
+from dkops_assets.state.masks import list_hidden_columns
 from dkops_assets.storage.files import FileInfo
 from dkops_assets.tables.comparison import Difference, compare
 from dkops_assets.tables.inputs import PinnedInput
@@ -120,7 +121,7 @@ def diff(
     entities = [side.entity for side in sides if side.entity]
     masked_names: set[str] = set()
     for entity in entities:
-        masked_names.update(hidden_columns(graph, entity))
+        masked_names.update(list_hidden_columns(engine, entity))
     has_masks = any(graph.touches_masks(entity) for entity in entities)
 
     with engine.errors(has_masks), scratch_staging(engine) as staging:
