@@ -116,3 +116,40 @@ def test_a_table_from_before_deferring_must_be_dropped(shop):
     shop.cli("drop", "shop.bronze_orders")
     erase(shop, "--resume")
     assert traces(shop) == []
+
+
+@pytest.mark.long
+def test_slices_and_a_copied_bronze_follow_a_purged_production(shop):
+    def write_bronze(more=""):
+        shop.bronze("orders", [marked("who"), *columns(f"id LONG; note STRING{more}")])
+
+    use(shop, "prod")
+    write_bronze()
+    shop.silver("orders", "bronze_orders", ORDERS)
+    people = [(1, ANA, SECRET), (2, "bo", "hi"), (3, "cy", "ho")]
+    shop.land("orders/1.json", jsonl(*({"id": n, "who": w, "note": t} for n, w, t in people)))
+    shop.run()
+    use(shop, "dev")
+    query = "SELECT note, count(*) AS n FROM silver_orders GROUP BY note"
+    source = {"entity": "silver_orders", "slice": {"note": "note"}}
+    shop.gold("notes", [source], "note STRING; n LONG", query, mode="slices", slice_by=["note"])
+    shop.run()
+    shop.cli("diff", "silver_orders@dev", "silver_orders", "--env", "prod")
+
+    def erase_there(person):
+        write_bronze()
+        (shop.root / "flows").rename(shop.root / "unmerged")
+        erase(shop, "customer", person, "--env", "prod")
+        (shop.root / "unmerged").rename(shop.root / "flows")
+
+    erase_there("cy")
+    shop.run()
+    assert shop.rows("gold_notes", "note") == [(SECRET,), ("hi",)]
+    write_bronze("; extra STRING")
+    shop.run()
+    erase_there(ANA)
+    write_bronze("; extra STRING")
+    assert shop.run()["bronze_orders"].warnings == []
+    assert shop.rows("gold_notes", "note") == [("hi",)]
+    erase(shop, "--resume")
+    assert traces(shop) == []
