@@ -59,6 +59,7 @@ class Side:
         files: The files, if the side is neither an entity nor a table.
         format: The name of the files' format.
         env: The environment that was named after the entity, if it is not the command's own.
+        hidden_names: The columns whose values that environment hides.
     """
 
     entity: Entity | None = None
@@ -68,6 +69,7 @@ class Side:
     format: str = "delta"
     view: PinnedInput | None = None
     env: str | None = None
+    hidden_names: frozenset[str] = frozenset()
 
     @property
     def has_json_types(self) -> bool:
@@ -119,7 +121,7 @@ def diff(
     with engine.errors():  # this needs no Spark, so a wrong name is reported at once
         sides = [_resolve_side(engine, first), _resolve_side(engine, second)]
     entities = [side.entity for side in sides if side.entity]
-    masked_names: set[str] = set()
+    masked_names = {*sides[0].hidden_names, *sides[1].hidden_names}
     for entity in entities:
         masked_names.update(list_hidden_columns(engine, entity))
     has_masks = any(graph.touches_masks(entity) for entity in entities)
@@ -200,7 +202,8 @@ def _resolve_in_environment(engine: Engine, entity: Entity, env: str) -> Side:
     """
     if env == engine.settings.env:
         return _resolve_side(engine, str(entity.key))
-    theirs = Engine(_load_environment(engine.settings, env)).project
+    their_engine = Engine(_load_environment(engine.settings, env))
+    theirs = their_engine.project
     twin = theirs.graph.entities.get(entity.key)
     if not twin or twin.is_view:
         raise ContractError(
@@ -215,7 +218,8 @@ def _resolve_in_environment(engine: Engine, entity: Entity, env: str) -> Side:
     table = open_table(engine, place)
     if not table:
         raise StateError(f'{entity.name} has no table in "{env}", at {place}. Run it there first.')
-    return Side(entity, table, env=env)
+    hidden_names = frozenset(list_hidden_columns(their_engine, twin))
+    return Side(entity, table, env=env, hidden_names=hidden_names)
 
 
 def _load_environment(settings: Settings, env: str) -> Project:

@@ -53,3 +53,17 @@ def test_an_empty_environment_says_how_to_defer_and_can_be_compared(shop):
         'gold_total has no table in "prod-eu"' in diff("gold_total@prod-eu", "gold_total")["error"]
     )
     assert 'Did you mean "dev"' in diff("gold_total@devv", "gold_total")["error"]
+
+
+@pytest.mark.long
+def test_a_diff_hides_what_the_other_environment_has_masked(shop):
+    use(shop, "prod-eu")
+    email = {"name": "email", "type": "STRING", "mask": "security.hide"}
+    shop.bronze("people", [{"name": "id", "type": "LONG"}, email])
+    shop.land("people/1.json", jsonl({"id": 1, "email": "ana@example.com"}))
+    shop.run()
+    use(shop, "dev")
+    shop.bronze("people", "id LONG")
+    other = shop.write("other.json", jsonl({"id": 2, "email": "none"}))
+    shown = shop.cli("diff", "bronze_people@prod-eu", other, status=1).output
+    assert "1 removed" in shown and "ana@example.com" not in shown
