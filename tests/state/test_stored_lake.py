@@ -155,3 +155,30 @@ def test_a_lake_of_format_3_is_continued(unpack):
     assert stored.rows("bronze_orders", "id weight") == [(1, 1.5), (4, 0.25)]
     assert (stored.rows("silver_stock", "id"), stored.rows("gold_latest", "id n")) == ([], [(2, 2)])
     assert (stored.root / "site/total.csv").read_text().split() == ["n", "50"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["lake-format-1-repaired", "lake-format-2"])
+def test_the_first_command_on_an_earlier_lake_may_rename_or_drop(unpack, name):
+    stored = unpack(name)
+    loaded = deliveries(stored)
+    rows = stored.rows("bronze_orders", "id n")
+    for file in [
+        *stored.root.glob("tables/*/stock.json"),
+        *stored.root.glob("ingestion/*/stock.json"),
+    ]:
+        file.unlink()
+    for entity in ("silver_stock", "bronze_stock"):
+        stored.cli("drop", entity)
+    assert not list((stored.root / ".lake").rglob("*stock/*"))
+
+    contract = json.loads((stored.root / "tables/bronze/orders.json").read_text())
+    renamed = contract | {"name": "sales", "renamed_from": "bronze_orders"}
+    stored.write("tables/bronze/orders.json", renamed)
+    assert stored.run("bronze_sales", day=2)["bronze_sales"].rows_read == 0
+    assert stored.rows("bronze_sales", "id n") == rows
+    assert len(stored.quarantine("bronze_sales")) == 1
+    listed = json.loads(stored.cli("files", "bronze_sales", "--json").stdout)
+    assert [(file["delivery"], file["file"], file["state"]) for file in listed] == loaded
+    stored.run("silver_orders", "silver_copy", day=2)
+    assert stored.rows("silver_copy", "id") == [(1,), (2,), (3,), (4,), (5,)]
