@@ -318,6 +318,23 @@ def test_a_subject_is_followed_through_a_parameters_field(shop, fields, is_subje
     assert (project.entity("gold_out").key in project.subjects) == is_subject
 
 
+@pytest.mark.parametrize("name", ["list", "Array", "values"])
+@pytest.mark.parametrize(
+    "form",
+    ["@[0]", "t.`@`[0]", "head_of(@)", "transform(array(t.@), @ -> @[0])[0]", "@[0]:a.@[0]"],
+)
+def test_a_mask_follows_an_item_of_a_column_that_is_named_like_a_list(shop, name, form):
+    shop.bronze("a", [{"name": name, "type": "ARRAY<STRING>", "mask": "security.hide"}])
+    define(shop, "head_of", f"({name} ARRAY<STRING>) RETURNS STRING RETURN {name}[0]")
+    query = f"SELECT {form.replace('@', name)} AS x FROM bronze_a AS t"
+    shop.gold("out", ["bronze_a"], "x STRING", query)
+    project = shop.project()
+    assert not project.mistakes
+    assert "\0" not in project.entity("gold_out").kind.parsed_query.tree.sql(DIALECT)
+    unmasked = [finding for finding in evaluate(project).findings if "mask" in finding.rule]
+    assert [finding.entity for finding in unmasked] == ["gold_out"]
+
+
 def test_the_proof_of_slices_sees_through_a_function(flights):
     def slice_by(in_query):
         source = {"entity": "bronze_f", "slice": {"late": "is_late(delay)"}}

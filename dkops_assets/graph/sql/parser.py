@@ -9,9 +9,10 @@ import re
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-import sqlglot
 from sqlglot import exp
 from sqlglot.errors import ParseError, SqlglotError
+
+from dkops_assets.graph.sql.names.subscripts import parse_keeping_names
 
 NodeType = TypeVar("NodeType", bound=exp.Expr)
 DIALECT = "databricks"  # a superset of Spark's
@@ -212,7 +213,7 @@ def _list_visible_ctes(parent: exp.Expr, child: exp.Expr) -> list[exp.CTE]:
 def _parse_statements(text: str) -> list[exp.Expr]:
     """Return the statements of the text, or raise `BadSql` with a message for the user."""
     try:
-        parsed = sqlglot.parse(text, read=DIALECT)
+        parsed = parse_keeping_names(text, DIALECT)
     except ParseError as error:
         details = error.errors[0] if error.errors else {}
         description = str(details.get("description", error))
