@@ -19,6 +19,7 @@ from dkops_assets.runner.erased_rows import may_hold_erased_rows
 from dkops_assets.runner.flow_run import load_read_only_view
 from dkops_assets.runner.gate import admit
 from dkops_assets.runner.planners import planner_of
+from dkops_assets.runner.view_run import is_analysis_due
 from dkops_assets.state.cursors import GoldCursor
 from dkops_assets.state.published_files import load_next_record
 from dkops_assets.state.store import State
@@ -75,7 +76,7 @@ def has_work(engine: Engine, reader: Entity | Consumer) -> bool:
 def _has_upkeep(engine: Engine, entity: Entity) -> bool:
     """Tell whether a run would do something to a table that has read all its inputs."""
     if entity.is_view:
-        return False
+        return is_analysis_due(engine, entity)
     view, state = load_read_only_view(engine, entity)
     if not view.table or not state or state.pending:
         return True
