@@ -294,7 +294,10 @@ def _find_downstream_checks(
     """
     steps = set(context.get_step_execution_context().execution_plan.step_keys_to_execute)
     flows_in_run = {key for key in scope.flows if scope.names.op_name(key) in steps}
-    skipped_flows = scope.find_downstream([entity.key], among=flows_in_run) - {entity.key}
+    # A failure also passes through the views that the run leaves out.
+    views = {key for key, flow in scope.flows.items() if flow.is_view}
+    below = scope.find_downstream([entity.key], among=flows_in_run | views)
+    skipped_flows = (below & flows_in_run) - {entity.key}
     skipped_assets = {scope.asset_key(key) for key in skipped_flows}
     all_checks = context.job_def.asset_layer.asset_graph.asset_check_keys
     return [check for check in all_checks if check.asset_key in skipped_assets]

@@ -4,6 +4,7 @@
 everyone, so those that come from a contract pass through `redact`, which removes secrets.
 """
 
+import warnings
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -79,7 +80,12 @@ def build_table_spec(
         code_version=code_version,
         freshness_policy=_freshness_policy(table.freshness),
     )
-    return spec.with_io_manager_key(IO_MANAGER)
+    spec = spec.with_io_manager_key(IO_MANAGER)
+    if not entity.is_view:
+        return spec
+    # The reader of a virtual asset waits for that asset's inputs, even in a run that leaves it out.
+    with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
+        return spec.replace_attributes(is_virtual=True)
 
 
 def build_consumer_spec(project: Project, names: DagsterNames, consumer: Consumer) -> dg.AssetSpec:

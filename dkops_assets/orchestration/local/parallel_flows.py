@@ -106,7 +106,9 @@ class ParallelFlows:
 
     def _is_ready(self, flow: Entity) -> bool:
         """Tell whether every table of this run that the flow reads has been brought up to date."""
-        return self._unfinished.isdisjoint(flow.upstream)
+        # A run may leave out a view, and still write the tables behind it.
+        views = self._engine.project.graph.list_views_behind(flow.dependencies)
+        return all(self._unfinished.isdisjoint(reader.upstream) for reader in (flow, *views))
 
     def _load_while_spark_starts(self, options: Options) -> None:
         """Start Spark. Meanwhile load Bronze tables one after another, as most need no Spark.
