@@ -14,6 +14,7 @@ from dkops_assets.engine.frames import read_column_types
 from dkops_assets.engine.session import Engine
 from dkops_assets.engine.sql import quote_literal
 from dkops_assets.errors import ContractError, SchemaError
+from dkops_assets.graph.checks.views import describe_foreign_view
 from dkops_assets.graph.flows.query_text import find_flow_query, replace_tables_with_views
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.validation.erased_rows import ErasedRows
@@ -34,7 +35,10 @@ def evaluate_view(
 
     Raises:
         ContractError: The view's contract has mistakes, or its query does not give its columns.
+            Or the view is another project's.
     """
+    if engine.project.graph.domains[view.key.domain].external:
+        raise ContractError(describe_foreign_view(view))
     mistakes = engine.project.format_errors(view)
     if mistakes:
         raise ContractError(mistakes)

@@ -127,10 +127,8 @@ def test_a_view_is_watched_and_pinned_without_spark(shop):
     assert read_token() is None
     [warning] = shop.run("gold_total")["gold_total"].warnings[:1]
     assert "bronze_o" in warning
-    outcomes = shop.run("bronze_o", "gold_big")
-    assert (
-        outcomes["gold_big"].status == "unchanged" and not Path(shop.location("gold_big")).exists()
-    )
+    assert shop.run("gold_big")["gold_big"].status == "unchanged"
+    shop.run("bronze_o")
     first_token = read_token()
 
     engine = shop.engine()

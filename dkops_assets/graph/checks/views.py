@@ -32,6 +32,9 @@ def check_views(loader: Loader, graph: Graph) -> None:
         if entity.is_view:
             loader.report_all(entity.file, _find_output_mistakes(entity), entity.name)
             loader.report_all(entity.table_file, _find_table_mistakes(entity.table), entity.name)
+        if not entity.external:
+            mistakes = _find_foreign_views(graph, entity.dependencies)
+            loader.report_all(entity.file, mistakes, entity.name)
         if not entity.paused:
             loader.report_all(entity.file, _find_reader_mistakes(graph, entity), entity.name)
             loader.report_all(entity.table_file, _find_check_mistakes(graph, entity), entity.name)
@@ -39,6 +42,22 @@ def check_views(loader: Loader, graph: Graph) -> None:
         loader.domain = consumer.key.domain
         loader.report_all(consumer.file, _find_consumer_mistakes(graph, consumer), consumer.name)
     loader.domain = None
+
+
+def describe_foreign_view(view: Entity) -> str:
+    """Return the error for reading a view of an external domain."""
+    return (
+        f"{view.key} is a view of another project, and its rows depend on that project's "
+        f"variables, functions and time zone. Read its tables, or have its owner {_STORE_IT}."
+    )
+
+
+def _find_foreign_views(graph: Graph, sources: Iterable[Input]) -> Iterator[str]:
+    """Yield a mistake for each input that is another project's view."""
+    for key in dict.fromkeys(source.key for source in sources):
+        view = graph.find_view(key)
+        if view and graph.domains[key.domain].external:
+            yield describe_foreign_view(view)
 
 
 def _find_output_mistakes(view: Entity) -> Iterator[str]:
@@ -115,6 +134,8 @@ def _find_consumer_mistakes(graph: Graph, consumer: Consumer) -> Iterator[str]:
         source = consumer.find_exported_input(export)
         if not source:
             continue
+        if not graph.domains[consumer.key.domain].external:
+            yield from _find_foreign_views(graph, [source])
         for cause in _describe_changing_views(graph, source):
             yield (
                 f"data_contract.exports: {cause}, and files are written again only when data "
