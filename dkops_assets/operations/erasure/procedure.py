@@ -382,7 +382,7 @@ class _Erasure:
 
     def _run_flow(self, entity: Entity) -> str | None:
         """Bring a Silver or Gold table up to date, and return the error, if any. Skip others."""
-        if not entity.kind.derives_rows:
+        if not entity.kind.derives_rows or entity.is_view:
             return None
         obstacle = self._find_obstacle(entity)
         if obstacle:
