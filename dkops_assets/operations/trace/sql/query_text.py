@@ -11,8 +11,10 @@ from dataclasses import dataclass
 
 import sqlglot
 from sqlglot import exp
+from sqlglot.errors import ParseError
 from sqlglot.tokens import TokenType
 
+from dkops_assets.graph.sql.names.subscripts import parse_keeping_names
 from dkops_assets.graph.sql.parser import DIALECT
 
 
@@ -89,7 +91,10 @@ class Span:
 
     def parse(self) -> exp.Expr:
         """Return the syntax tree of the span as it was written."""
-        return sqlglot.parse_one(self.written, read=DIALECT)
+        tree = parse_keeping_names(self.written, DIALECT)[0]
+        if not tree:
+            raise ParseError("There is no SQL to parse.")
+        return tree
 
     def replace(self, text: str) -> None:
         """Put other text in the place of this span, wherever a span that holds it is printed."""
