@@ -31,6 +31,7 @@ from dkops_assets.runner.checks import check_up_to_date
 from dkops_assets.runner.flow_run import load_read_only_view
 from dkops_assets.runner.gate import admit, refuse_breaches
 from dkops_assets.runner.materialize import materialize
+from dkops_assets.runner.view_run import analyze_view
 from dkops_assets.state.moves.detection import require_moved_inputs
 from dkops_assets.state.moves.stored_tables import describe_predecessors
 from dkops_assets.state.run_options import RunOptions
@@ -150,7 +151,7 @@ class _Rehearsal:
         try:
             self._admit(entity)
             if entity.is_view:  # Nothing is stored. Its readers evaluate it on the copies.
-                self._advanced.add(entity.key)
+                self._analyze_view(entity, change)
                 return
             copy = lake.copy(entity)
         except (ContractError, OwnershipError, StateError) as error:
@@ -171,6 +172,20 @@ class _Rehearsal:
         change.failed_checks = self._list_failed_checks(entity, outcome.checks)
         if outcome.error:
             self._fail(change, outcome.error)
+
+    def _analyze_view(self, view: Entity, change: TableChange) -> None:
+        """Put in `change` why a view's step would fail. If it would not, its readers are due."""
+        engine = self._lake.engine
+        try:
+            with engine.errors_of(view):
+                analyze_view(engine, view)
+        except (DkopsError, OSError) as error:
+            if is_outage(error):
+                self._give_up(change, str(error))
+            else:
+                self._fail(change, str(error))
+            return
+        self._advanced.add(view.key)
 
     def predict_export(self, consumer: Consumer) -> ExportChange:
         """Plan a consumer's files if a run would have work there, and return what changes."""
