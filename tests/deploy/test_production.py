@@ -169,5 +169,5 @@ def test_no_delivery_is_lost_or_doubled_when_services_are_killed(tmp_path):
 
             objects = list_objects(s3)
             comment = review_pull_request(deployment, tmp_path / "clone")
-            assert "gold_daily_revenue" in comment and "1004" in comment
+            assert "gold_daily_revenue" in comment and "Changed columns: units" in comment
             assert list_objects(s3) == objects
