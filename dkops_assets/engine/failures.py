@@ -50,7 +50,8 @@ _STATE_OF_BAD_QUERY = re.compile(r"0A|2[123]|P0|42(?!501|K0[34]|P01)")
 _MAX_MESSAGE_LENGTH = 600
 _SPARK_IS_GONE = (
     "Spark stopped or cannot be reached. "
-    "Run again; if it stops again, raise spark.driver.memory in spark.conf."
+    "Run again; if it stops again, raise spark.driver.memory in spark.conf, "
+    "or on the Spark Connect server if you use one."
 )
 
 
