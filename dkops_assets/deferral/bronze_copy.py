@@ -14,6 +14,7 @@ from dkops_assets.errors import EngineError
 from dkops_assets.graph.model import Entity, Place
 from dkops_assets.graph.table_references import TableReference
 from dkops_assets.state.ledger import archive
+from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.moves.detection import find_move
 from dkops_assets.state.moves.stored_tables import to_stored_location
 from dkops_assets.state.recovery import recover_state
@@ -54,10 +55,21 @@ def find_original(engine: Engine, deferral: Deferral, entity: Entity) -> Origina
     if not state or not state.table_id or state.kind != entity.kind.name:
         return None
     reference = deferral.locate_state(key, state)
-    table = open_table(engine, reference.place)
-    change = table.last_change.version if table else None
-    token = fingerprint(state.table_id, state.generation, state.transaction, change)
+    assert reference.quarantine
+    places = (reference.place, reference.quarantine)
+    changes = [_mark_last_change(engine, place) for place in places]
+    # A delivery without rows, such as an empty snapshot, changes only the ledger.
+    batch = state.cursor.batch if isinstance(state.cursor, Ledger) else None
+    token = fingerprint(state.table_id, state.generation, state.transaction, batch, changes)
     return Original(reference, state, token)
+
+
+def _mark_last_change(engine: Engine, place: Place) -> tuple[int, float] | None:
+    """Return the version and time of a table's last change. A restored backup reuses versions."""
+    table = open_table(engine, place)
+    if not table:
+        return None
+    return table.last_change.version, table.last_change.at.timestamp()
 
 
 def copy_original(engine: Engine, deferral: Deferral, entity: Entity, original: Original) -> None:
@@ -101,6 +113,8 @@ def _copy_table(engine: Engine, source: Place, target: Place) -> None:
     if not table:
         return
     present = {file.path for file in table.files} if table.native else None
+    if present and not present <= {file.name for file in listing}:
+        raise FileNotFoundError(source)  # It was compacted after it had been listed.
     log = [file for file in listing if file.name.startswith(_LOG)]
     data = [file for file in listing if _is_needed_data(file, present)]
     _copy_files(engine, [*data, *sorted(log, key=lambda file: file.name)], str(target.location))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from threading import RLock
 
-from dkops_assets.deferral.differences import find_differences
+from dkops_assets.deferral.differences import find_differences, find_read_time
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError
 from dkops_assets.graph.model import Consumer, Entity, Input, Key, Place
@@ -139,7 +139,20 @@ class Deferral:
         verdict = self._judge_inputs(entity)
         if verdict.reason:
             return verdict
+        edited = self._find_unfollowed_edit(entity, state)
+        if edited:
+            return _Verdict(reason=f"{self.env}'s has yet to follow an edit of {edited.entity}")
         return _Verdict(self.locate_state(entity.key, state))
+
+    def _find_unfollowed_edit(self, entity: Entity, state: State) -> Key | None:
+        """Return an input that production has changed by an edit since its table last read it."""
+        for source in entity.inputs:
+            read_at = find_read_time(state, source.key)
+            for stored in self._project.graph.list_stored_inputs([source]):
+                theirs = self.state_of(stored.origin)
+                if theirs and read_at and read_at < theirs.built_since:
+                    return stored.origin
+        return None
 
     def _judge_inputs(self, entity: Entity) -> _Verdict:
         """Return a verdict with a reason if one of the entity's inputs is an own table."""

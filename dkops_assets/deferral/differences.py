@@ -7,17 +7,30 @@ those paths.
 A Silver or Gold cursor holds the table's recipe. What no cursor holds is kept in `State.contract`.
 """
 
+from dataclasses import replace
+
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.graph.flows.recipe import Recipe, build_recipe
 from dkops_assets.graph.flows.user_modules import module_digests
-from dkops_assets.graph.model import Entity
+from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.project import Project
 from dkops_assets.state.cursors import GoldCursor, SilverCursor
 from dkops_assets.state.environments import to_portable_path
 from dkops_assets.state.store import State
+from dkops_assets.tables.snapshot import Snapshot
 
 # Options of a source that say how it is reached. They may hold secrets, and decide no value.
 _OPTIONS_OF_ACCESS = ("kafka.", "cloudfiles.", "fs.")
+# These options of Auto Loader do decide rows.
+_OPTIONS_OF_READING = (
+    "cloudfiles.allowoverwrites",
+    "cloudfiles.format",
+    "cloudfiles.includeexistingfiles",
+    "cloudfiles.infercolumntypes",
+    "cloudfiles.partitioncolumns",
+    "cloudfiles.schemaevolutionmode",
+    "cloudfiles.schemahints",
+)
 _PATHS = "paths"
 
 
@@ -27,6 +40,8 @@ def describe_contract(project: Project, entity: Entity) -> Recipe:
     That is the whole recipe of a Bronze table, and the paths of any other table's inputs.
     """
     parts = _describe_paths(project, entity)
+    if entity.kind.python_flow:  # Unlike a query, a function need not name the inputs that it uses.
+        parts["inputs"] = fingerprint(sorted(str(source.key) for source in entity.inputs))
     ingest = entity.kind.ingest
     if not ingest:
         return parts
@@ -35,12 +50,33 @@ def describe_contract(project: Project, entity: Entity) -> Recipe:
     options = sorted(
         (name.lower(), value)
         for name, value in source.options.items()
-        if not name.lower().startswith(_OPTIONS_OF_ACCESS)
+        if name.lower() in _OPTIONS_OF_READING or not name.lower().startswith(_OPTIONS_OF_ACCESS)
     )
     parts["source"] = fingerprint(reading, options, source.tombstones)
     if _is_read_as_dated_snapshots(project, entity):
         parts["a reader's snapshot_col"] = fingerprint(True)
     return build_recipe(project, entity) | parts
+
+
+def note_contract(state: State, contract: Recipe, table: Snapshot | None) -> State:
+    """Return a state that says by which contract its table is built, and since when."""
+    cursor = state.cursor
+    recipe = cursor.recipe if isinstance(cursor, SilverCursor | GoldCursor) else {}
+    built_by = fingerprint(sorted(contract.items()), sorted(recipe.items()))
+    state = replace(state, contract=contract)
+    if built_by == state.built_by or not table:
+        return state
+    return replace(state, built_by=built_by, built_since=table.last_change.at.timestamp())
+
+
+def find_read_time(state: State, key: Key) -> float | None:
+    """Return the time of the input's commit that a table last read, or None if it is not known."""
+    cursor = state.cursor
+    if isinstance(cursor, GoldCursor):
+        return cursor.written_at.get(str(key))
+    if isinstance(cursor, SilverCursor):
+        return next((source.seen_at for source in cursor.sources if source.key == str(key)), None)
+    return None
 
 
 def _is_read_as_dated_snapshots(project: Project, entity: Entity) -> bool:
@@ -53,7 +89,7 @@ def _is_read_as_dated_snapshots(project: Project, entity: Entity) -> bool:
 
 
 def _describe_paths(project: Project, entity: Entity) -> Recipe:
-    """Return a fingerprint of the paths or the topic that a flow reads, if it reads any."""
+    """Return a fingerprint of the paths or the topic that a flow reads, also through a view."""
     settings = project.settings
     ingest = entity.kind.ingest
     if ingest:
@@ -62,7 +98,7 @@ def _describe_paths(project: Project, entity: Entity) -> Recipe:
         return {_PATHS: fingerprint(to_portable_path(settings, ingest.path or ""), topic)}
     paths = [
         (str(source.key), to_portable_path(settings, str(source.place)), source.declared.format)
-        for source in entity.inputs
+        for source in project.graph.list_stored_inputs(entity.inputs)
         if source.place and source.declared and source.key not in project.graph.entities
     ]
     if not paths:

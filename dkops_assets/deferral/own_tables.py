@@ -5,7 +5,8 @@ from, or which version of production's Bronze table was copied. When the basis c
 rebuilt or copied again. When the entity is deferred again, the table is deleted.
 
 A table without a basis was written before the environment began to defer, and is never deleted
-unasked. The runner calls all of this under the table's lock.
+unasked. Nor is one that could not be built again, which `runner/own_table_losses.py` checks first.
+The runner calls all of this under the table's lock.
 """
 
 import json
@@ -23,6 +24,7 @@ from dkops_assets.errors import StateError
 from dkops_assets.graph.commands import full_refresh_command, run_with_inputs_command
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.state.cursors import GoldCursor, SilverCursor
+from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.ledger.retractions import discard_retractions
 from dkops_assets.state.store import load_state, state_path
 from dkops_assets.tables.snapshot import open_table
@@ -42,12 +44,16 @@ class Basis:
         id: Is new whenever the table is started anew. Its readers then start anew too.
         inputs: For each input that is an own table, the `id` of its basis. The others are left out.
         copy: Of a copied Bronze table, a token of the original and of the contract that it is for.
+        copied_version: The version that the table had when it was copied.
+        first_own_delivery: Deliveries from this number on were loaded here, and not copied.
         is_complete: False while the table is being copied or deleted.
     """
 
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     inputs: dict[str, str] = field(default_factory=dict)
     copy: str | None = None
+    copied_version: int = -1
+    first_own_delivery: int = 0
     is_complete: bool = True
 
 
@@ -88,8 +94,20 @@ def prepare_bronze(engine: Engine, deferral: Deferral, entity: Entity, full_refr
     discard_own_table(engine, entity)
     save_basis(engine, entity.key, Basis(copy=token, is_complete=False))
     copy_original(engine, deferral, entity, original)
-    save_basis(engine, entity.key, Basis(copy=token))
+    save_basis(engine, entity.key, _describe_copy(engine, entity, token))
     return True
+
+
+def _describe_copy(engine: Engine, entity: Entity, token: str) -> Basis:
+    """Return the basis of a Bronze table that has just been copied."""
+    table = open_table(engine, entity.place)
+    state = load_state(engine, entity.key)
+    ledger = state.cursor if state else None
+    return Basis(
+        copy=token,
+        copied_version=table.version if table else -1,
+        first_own_delivery=ledger.next_id if isinstance(ledger, Ledger) else 0,
+    )
 
 
 def prepare_derived_table(

@@ -22,11 +22,12 @@ from typing import Any
 
 from dkops_assets.bronze.repairs.restoration import judge_deleted_table
 from dkops_assets.contracts.settings import is_url
-from dkops_assets.deferral.differences import describe_contract
+from dkops_assets.deferral.differences import describe_contract, note_contract
 from dkops_assets.deferral.own_tables import (
     Basis,
     discard_unfinished_table,
     explain_missing_rows,
+    has_outdated_basis,
     prepare_bronze,
     prepare_derived_table,
     save_basis,
@@ -35,6 +36,7 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, StateError
 from dkops_assets.graph.commands import full_refresh_command
 from dkops_assets.graph.model import Entity
+from dkops_assets.runner.own_table_losses import refuse_loss_of_own_table
 from dkops_assets.runner.planners import planner_of
 from dkops_assets.runner.rebuild import find_pending_rebuild, would_lift_masks
 from dkops_assets.runner.table_move import perform_move
@@ -134,7 +136,7 @@ class FlowRun(TableRun):
     def remember_contract(self) -> None:
         """Note that the table now follows today's contract, for environments that defer to it."""
         contract = describe_contract(self.engine.project, self.entity)
-        self.state = replace(self.state, contract=contract)
+        self.state = note_contract(self.state, contract, self.table)
 
     def remember_erasure(self, erased: str) -> None:
         """Note in the state that the table holds no rows of erased subjects.
@@ -197,6 +199,8 @@ class FlowRun(TableRun):
             return
         self.outcome.details["built_here_as"] = deferral.explain(entity.key)
         full_refresh = self.options.full_refresh
+        if not full_refresh and has_outdated_basis(engine, deferral, entity):
+            refuse_loss_of_own_table(engine, entity, "what it was built on has changed")
         if self._is_bronze:
             if prepare_bronze(engine, deferral, entity, full_refresh):
                 self._report_step(f"copy the table from {deferral.env}")

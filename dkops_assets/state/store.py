@@ -69,6 +69,9 @@ class State:
         project: The project's folder, as `stored_tables.project_address` gives it.
         contract: Fingerprints of what the table was built by, besides the recipe in its cursor.
             An environment that defers to this one compares them with its own.
+        built_by: One fingerprint of `contract` and that recipe, as of the last complete run.
+        built_since: The time of the table's last change when `built_by` last changed. A reader
+            that has read nothing as new still holds what an earlier contract gave.
         owner: Set only in a state of format 2.
         version: The table's version when the state was saved.
         data_version: The version of our last commit that changed rows.
@@ -95,6 +98,8 @@ class State:
     kind: str = ""
     project: str = ""
     contract: dict[str, str] = field(default_factory=dict)
+    built_by: str = ""
+    built_since: float = 0
     owner: Owner | None = None
     version: int = -1
     data_version: int = -1

@@ -12,7 +12,7 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.operations.source_tokens import compute_source_token
 from tests.deferral.environments import Dev
 from tests.orchestration.support import Daemon
-from tests.support import jsonl, said
+from tests.support import jsonl, read_table, said
 
 BRONZE = "bronze_orders"
 
@@ -221,3 +221,37 @@ def test_dagsters_sensors_start_a_run_when_production_has_loaded_a_delivery(shop
         assert daemon.deliveries() and daemon.launch(daemon.request()).success
     edit(shop)
     assert dev.rows(BRONZE, "id") == [(1,), (2,)] and dev.read_production() == before
+
+
+@pytest.mark.parametrize("is_edit_undone", [True, False])
+def test_the_only_copy_of_a_delivery_is_discarded_only_on_request(shop, dev, is_edit_undone):
+    edit(shop)
+    dev.write("inbox/orders/only.json", jsonl({"id": 7}))
+    dev.write("inbox/orders/shared.json", jsonl({"id": 2}))
+    dev.run()
+    own_table = dev.location(BRONZE)
+    shutil.rmtree(shop.root / "inbox")
+    shop.bronze("orders", "id LONG")
+    shop.land("orders/2.json", jsonl({"id": 2}))
+    shop.run()
+    if not is_edit_undone:
+        edit(shop)
+    error = dev.run(failing=[BRONZE])[BRONZE].error
+    assert "no longer has: only.json." in error and "--full-refresh" in error
+    assert sorted(row["id"] for row in read_table(own_table)) == [1, 2, 7]
+    dev.run(full_refresh=True)
+    assert dev.rows(BRONZE, "id") == [(1,), (2,)]
+    assert bool(dev.list_stored()) != is_edit_undone
+
+
+def test_a_copy_follows_a_backup_that_production_has_restored(shop, dev, tmp_path):
+    shutil.copytree(shop.root / ".lake", tmp_path / "backup")
+    for id in (2, 3):
+        shutil.rmtree(shop.root / ".lake")
+        shutil.copytree(tmp_path / "backup", shop.root / ".lake")
+        shop.bronze("orders", "id LONG")
+        shop.land("orders/2.json", jsonl({"id": id}))
+        shop.run()
+        edit(shop)
+        dev.run()
+        assert dev.rows(BRONZE, "id") == [(1,), (id,)]

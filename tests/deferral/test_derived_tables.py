@@ -163,3 +163,57 @@ def test_an_edited_stream_stops_until_its_own_source_is_accepted(shop, dev, spar
     dev.run("bronze_events", full_refresh=True)
     dev.run("bronze_events")
     assert dev.rows("bronze_events", "id") == [(0,)]
+
+
+@pytest.mark.long
+def test_a_table_that_is_behind_in_production(shop, dev):
+    shop.land("orders/2.json", jsonl({"id": 3, "n": 4}))
+    shop.run("bronze_orders")
+    assert "yet to read the newest rows of bronze_orders" in said(dev.run()["silver_orders"])
+
+    # Production stops halfway through a release, and Gold still holds what the old Silver gave.
+    shop.silver("orders", "bronze_orders", SPEC, select={"n": "n * 10"})
+    shop.run("silver_orders")
+    dev.run()
+    assert read_export(dev) == 90 and dev.list_stored() == {"gold_total"}
+    shop.run()
+    assert not said(dev.run()["gold_total"]) and not dev.list_stored()
+
+    shop.land("orders/3.json", jsonl({"id": 4, "n": 2**62}))
+    shop.run(failing=["silver_orders"])
+    assert "last run there failed" in dev.run(failing=["silver_orders"])["silver_orders"].error
+
+
+@pytest.mark.long
+def test_rows_that_only_the_own_table_keeps_are_deleted_only_on_request(shop, dev):
+    query = "SELECT max(id) AS id, max(n) AS n FROM silver_orders"
+    keys = {"mode": "upsert", "merge_keys": ["id"], "delete_missing": False}
+    shop.gold("last", ["silver_orders"], SPEC, query, **keys)
+    dev.run("gold_last")
+    shop.land("orders/2.json", jsonl({"id": 3, "n": 4}))
+    shop.run()
+    shop.gold("last", ["silver_orders"], SPEC, f"{query} WHERE n > 0", **keys)
+    dev.run("gold_last")
+    assert dev.rows("gold_last", "id n") == [(2, 3), (3, 4)]
+    shop.gold("last", ["silver_orders"], SPEC, query, **keys)
+    assert "rows that it keeps" in dev.run("gold_last", failing=["gold_last"])["gold_last"].error
+    dev.run("gold_last", full_refresh=True)
+    assert not dev.list_stored()
+
+
+@pytest.mark.long
+def test_an_input_that_no_recipe_shows_ends_the_deferral(shop, dev, spark):
+    def write_flows(inputs, folder):
+        code = "def build(**inputs):\n    return inputs['silver_orders'].select('n')\n"
+        shop.gold("all", inputs, "n LONG", python=code)
+        rates = {"domain": "bank", "entity": "rates", "path": f"{{path.lake}}/{folder}"}
+        shop.gold("rates", [rates], "n LONG", "SELECT id AS n FROM rates", mode="view")
+        shop.gold("rate", ["gold_rates"], "n LONG", "SELECT max(n) AS n FROM gold_rates")
+
+    for folder in ("rates", "others"):
+        spark.range(3).write.format("delta").save(str(shop.root / ".lake" / folder))
+    write_flows(["silver_orders", "gold_total"], "rates")
+    shop.run()
+    assert dev.list_built() <= {"gold_rates"}
+    write_flows(["silver_orders"], "others")
+    assert dev.list_built() >= {"gold_all", "gold_rate"}
