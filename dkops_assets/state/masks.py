@@ -25,6 +25,7 @@ from dkops_assets.tables.staging import own_state_folder
 _RECORD_FILE = "masks.json"
 # Later than every text: none is safe yet.
 _END_OF_TIME = datetime.max.replace(tzinfo=UTC)
+_ALL_COLUMNS = "*"
 
 
 @dataclass
@@ -37,12 +38,14 @@ class _MaskRecord:
         private_since: The start of the first run that hid every value, because it read or wrote a
             private table. None while messages may quote the columns without a mask.
         undeclared: The columns that were masked when they left the table's contract.
+        hidden: The columns that a preview left out, also those computed from a masked one.
     """
 
     columns: list[str] = field(default_factory=list)
     since: float = 0
     private_since: float | None = None
     undeclared: list[str] = field(default_factory=list)
+    hidden: list[str] = field(default_factory=list)
 
 
 def note_masks(engine: Engine, entity: Entity | Consumer, now: datetime) -> None:
@@ -60,6 +63,7 @@ def note_masks(engine: Engine, entity: Entity | Consumer, now: datetime) -> None
         after.private_since = before.private_since or now.timestamp()
     if isinstance(entity, Entity):
         after.undeclared = sorted(_find_undeclared_masked_columns(engine, entity, before))
+    after.hidden = _list_columns_hidden_in_previews(engine, entity)
     if after != before:
         engine.storage.write(_record_path(engine, entity), json.dumps(asdict(after)).encode())
 
@@ -104,7 +108,18 @@ def is_protection_lifted(engine: Engine, entity: Entity | Consumer, state_folder
     record = _parse_record(engine.storage.read(f"{state_folder}/{_RECORD_FILE}"))
     if record.private_since and not engine.privacy.touches_private(entity):
         return True
+    hidden = _list_columns_hidden_in_previews(engine, entity)
+    if _ALL_COLUMNS not in hidden and not set(record.hidden) <= set(hidden):
+        return True
     return not set(record.columns) <= set(engine.project.graph.list_masked_columns_touched(entity))
+
+
+def _list_columns_hidden_in_previews(engine: Engine, entity: Entity | Consumer) -> list[str]:
+    """Return the columns that a preview leaves out, or "*" for all. A file shows all or none."""
+    if isinstance(entity, Consumer):
+        return [_ALL_COLUMNS] if engine.privacy.touches_hidden(entity) else []
+    hidden = engine.privacy.hidden(entity)
+    return [_ALL_COLUMNS] if hidden.everything else sorted(hidden.names)
 
 
 def list_hidden_columns(engine: Engine, entity: Entity) -> set[str]:
