@@ -111,6 +111,7 @@ def _make_plan(
             from dkops_assets.operations.rehearsal.next_run import predict_next_run
 
             keys = [project.entity(name).key for name in names]
+            report.env = project.settings.env
             report.prediction = predict_next_run(engine, keys)
     return report
 

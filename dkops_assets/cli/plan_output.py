@@ -12,7 +12,7 @@ from dkops_assets.cli.formatting import escape_control_characters, format_count,
 from dkops_assets.cli.invocation import Invocation
 from dkops_assets.contracts.finding import Finding
 from dkops_assets.graph.model import Entity, Key
-from dkops_assets.operations.rehearsal.comment import Section, format_comment
+from dkops_assets.operations.rehearsal.comment import Section, format_comment, format_name
 
 if TYPE_CHECKING:
     from dkops_assets.operations.plan import TablePlan
@@ -53,6 +53,7 @@ class PlanReport:
     Attributes:
         with_sql: The statement of each step is printed too.
         prediction: What the next run would do. None without --rows.
+        env: The environment whose run that is.
         breaking_changes: None without --against.
     """
 
@@ -60,6 +61,7 @@ class PlanReport:
     warnings: list[str] = field(default_factory=list)
     with_sql: bool = False
     prediction: Prediction | None = None
+    env: str = ""
     breaking_changes: list[Finding] | None = None
 
     @property
@@ -243,8 +245,6 @@ def _prediction_json(
         entry["rows"] = counts if any(counts.values()) else None
         tables.append(entry | planned.get(key, {"steps": [], "rebuild": None, "error": None}))
     exports = [_redact_json(invocation, export.to_json()) for export in prediction.exports]
-    for entry in (*tables, *exports):
-        del entry["already_behind"]  # Here, what is waiting is the very subject of the prediction.
     return {"tables": tables, "exports": exports}
 
 
@@ -273,7 +273,13 @@ def print_comment(invocation: Invocation, report: PlanReport) -> None:
         "Breaking changes": [format_finding(finding) for finding in report.breaking_changes or ()],
         "Warnings": report.warnings,
     }
-    verdict = f"**{_summarize_next_run(report)}**"
+    env = format_name(_clean_text(invocation, report.env))
+    verdict = (
+        f"**{_summarize_next_run(report)}**\n\n"
+        f"That is the next run of {env} with these contracts, and with all that waits for it."
+    )
+    if any(change.already_behind for change in report.changes):
+        verdict += " Files are waiting in Landing, so not every figure is due to an edit."
     click.echo(format_comment(verdict, notes, sections, partial(_clean_text, invocation)))
 
 

@@ -86,8 +86,50 @@ def test_with_nothing_to_do_no_spark_is_needed_and_a_breaking_change_is_named(sh
     assert "BREAKS a reader" in comment and '"id" became nullable' in comment
 
 
-def test_a_diff_says_what_is_outdated_above_it(shop):
+def test_a_deferring_environment_names_the_run_that_it_predicts_and_loads_it_whole(shop):
+    shop.spark = None
+    dev = {"defer_to": "prod", "paths": {"lake": "dev", "inbox": "inbox"}}
+    prod = {"alerts": {"webhook": "${DKOPS_TEST_NOT_SET}"}}
+    shop.write("dkops.yaml", {"environments": {"prod": prod, "dev": dev}, "default_env": "dev"})
+    shop.table("silver", "theirs", "id LONG")
+    assert "the next run of `prod`" in plan(shop, "--format", "markdown").stdout
 
+    shop.bronze("orders", ORDERS, source={"path": "{path.inbox}/orders"})
+    comment = plan(shop, "--format", "markdown", status=1).stdout
+    assert '"prod", which cannot load' in comment and "inbox" in comment
+
+
+@pytest.mark.spark
+@pytest.mark.long
+@pytest.mark.parametrize("edit", ["recomputed", "waived"])
+def test_a_value_that_came_from_a_protected_table_stays_hidden(shop, edit):
+    marked = columns(ORDERS)
+    marked[1]["mask"] = "main.masks.hide"
+    protection = {"columns": marked} if edit == "recomputed" else {"classification": "restricted"}
+    define_orders(shop, table=protection)
+
+    def define_labels(label, **keys):
+        query = f"SELECT id, {label} AS label FROM silver_orders"
+        shop.gold("labels", ["silver_orders"], "id LONG; label STRING", query, **keys)
+
+    rules = {"mask_inherited": "off", "gold_is_thin": "off"}
+    shop.write("governance.yaml", {"rules": rules})
+    if edit == "recomputed":
+        define_labels("concat(city, '!')")
+        shop.run()
+        define_labels("CAST(cents AS STRING)")
+    else:
+        shop.run()
+        shop.write("governance.yaml", {"rules": rules | {"classification": "off"}})
+        define_labels("concat(city, '!')", classification="public")
+
+    comment = plan(shop, "--format", "markdown").stdout
+
+    assert "gold_labels` | " in comment and "| 3 |" in comment
+    assert "Quito" not in comment and "values are protected" in comment
+
+
+def test_a_diff_says_what_is_outdated_above_it(shop):
     shop.spark = None
     define_orders(shop)
     define_revenue(shop)
@@ -115,6 +157,8 @@ def test_an_edit_and_a_waiting_file_are_shown_down_to_the_exported_rows(shop):
     found = json.loads(result.stdout)
     assert [counts(table) for table in found["tables"]] == [(1, 0, 0), (1, 0, 1), (1, 0, 1)]
     assert [bool(table["rebuild"]) for table in found["tables"]] == [False, True, False]
+    waits = [table["already_behind"] for table in found["tables"]]
+    assert waits == [["1 file in Landing"], ["bronze_orders"], ["silver_orders"]]
     files = [(file["path"], file["status"]) for file in found["exports"][0]["files"]]
     assert files == [("site/Piura.json", "added"), ("site/Quito.json", "changed")]
     assert '- {"city": "Quito", "cents": 7}\n  + {"city": "Quito", "cents": 14}' in result.stderr

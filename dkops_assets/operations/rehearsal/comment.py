@@ -49,7 +49,7 @@ def format_comment(
     """Return a comment that fits GitHub's limit, and that says so wherever it leaves things out.
 
     Args:
-        verdict: Our own sentence, which opens the comment.
+        verdict: Our own words, which open the comment.
         notes: Lines that belong to no table, under our own headings.
         clean: Takes secrets and control characters out of a text. It is called before any is cut.
     """
@@ -77,7 +77,7 @@ def _format_overview(sections: Sequence[Section], clean: Callable[[str], str]) -
     rows = []
     for section in sections:
         counts = [f"{count:,}" for count in section.counts] if section.counts else ["", "", ""]
-        cells = [_format_name(clean(section.name)), section.result, *counts]
+        cells = [format_name(clean(section.name)), section.result, *counts]
         rows.append(f"| {' | '.join(cells)} |")
     fitting = _take_fitting(rows, _MOST_TABLE_BYTES)
     lines = ["| Table or export | Result | Added | Removed | Changed |", "|---|---|--:|--:|--:|"]
@@ -91,11 +91,11 @@ def _format_details(section: Section, clean: Callable[[str], str]) -> str:
     """Return a section's lines as a block that a reader can fold."""
     opening = "<details open>" if section.is_problem else "<details>"
     # Between empty lines, the name is Markdown again, and so a code span.
-    summary = f"<summary>\n\n{_format_name(clean(section.name))}\n\n</summary>"
+    summary = f"<summary>\n\n{format_name(clean(section.name))}\n\n</summary>"
     return f"{opening}{summary}\n\n{_format_block(section.lines, clean)}\n\n</details>"
 
 
-def _format_name(name: str) -> str:
+def format_name(name: str) -> str:
     r"""Return a name as a code span, with a code such as \x7c for whatever could end it."""
     escaped = _UNSAFE_IN_CELL.sub(lambda match: f"\\x{ord(match[0]):02x}", _shorten(name))
     return f"`{escaped}`"
