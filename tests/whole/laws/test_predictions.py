@@ -2,7 +2,8 @@
 
 The operator of `operating.py` plays its stories. Before each of its runs, this one asks for the
 prediction, and compares it with a whole run. That run is then undone, so that the story goes on as
-its model expects. DKOPS_SEED and DKOPS_SEQUENCES choose the seeds, as in `test_sequences.py`.
+its model expects. With an odd seed, it asks from an environment that defers to production, after
+running there. DKOPS_SEED and DKOPS_SEQUENCES choose the seeds, as in `test_sequences.py`.
 """
 
 import os
@@ -12,8 +13,11 @@ from contextlib import contextmanager
 
 import pytest
 
-from dkops_assets.operations.rehearsal.next_run import predict_next_run
+from dkops_assets.engine.session import Engine
+from dkops_assets.operations.rehearsal.next_run import load_deferred_project, predict_next_run
+from dkops_assets.runner.materialize import materialize
 from dkops_assets.state.run_options import RunOptions
+from tests.deferral.environments import Dev
 from tests.operations.test_rehearsal import describe_files
 from tests.whole.laws.operating import (
     BRONZE,
@@ -55,15 +59,45 @@ def count_differences(before, after, columns, keys):
 class Reviewer(Operator):
     """An operator who reads the plan before each run."""
 
+    def __init__(self, shop, seed):
+        super().__init__(shop, seed)
+        self.dev = None
+        if seed % 2:
+            self.dev = Dev(shop)
+            export = {"from": GOLD, "format": "json", "path": "{path.site}/total.json"}
+            shop.consumer(SITE, GOLD, exports=[export])
+
     def run(self, mends=False, **options):
+        if self.dev:
+            self.run_dev()
         self.check_prediction()
         super().run(mends, **options)
+
+    def intrude(self):
+        if not self.dev:  # An environment that defers has a lake of its own.
+            super().intrude()
+
+    def run_dev(self):
+        """Fill dev's lake with what differs. A failure there must not change the plan either."""
+        options = RunOptions("dev", self.shop.today(self.day))
+        for name in TABLES:
+            engine = self.dev.engine()
+            entity = engine.project.entity(name)
+            if name != self.paused and not engine.project.is_deferred(entity):
+                outcome = materialize(engine, entity, options)
+                self.done.append(f"  dev: {name} {outcome.status}")
+
+    def predict(self):
+        """Return the prediction of production's next run, as `dkops plan --rows` makes it."""
+        engine = self.shop.engine()
+        if self.dev:
+            engine = Engine(load_deferred_project(self.dev.project()), self.shop.spark())
+        return predict_next_run(engine, options=RunOptions("plan", self.shop.today(self.day)))
 
     def check_prediction(self):
         """Hold the prediction to a real run of everything, and undo that run."""
         untouched = describe_files(self.shop.root)
-        options = RunOptions("plan", self.shop.today(self.day))
-        prediction = predict_next_run(self.shop.engine(), options=options)
+        prediction = self.predict()
         assert describe_files(self.shop.root) == untouched
         changes = {change.key.entity.split("/")[-1]: change for change in prediction.changes}
         self.done.append(
