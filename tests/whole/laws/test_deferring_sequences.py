@@ -182,16 +182,12 @@ class Developer:
 
 
 @pytest.mark.spark
-@pytest.mark.parametrize(
-    "seed",
-    [pytest.param(seed, marks=[pytest.mark.long] if seed != FIRST else []) for seed in SEEDS],
-)
+@pytest.mark.long
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_deferring_environment_equals_a_rebuild(shop, seed):
     developer = Developer(shop, seed)
-    # Consecutive seeds start with each story in turn. CI's seed plays no more than that one.
-    stories = [STORIES[(seed - 1) % len(STORIES)]]
-    if seed != 1:
-        stories.append(developer.rng.choice(STORIES))
+    # Consecutive seeds start with each story in turn.
+    stories = [STORIES[(seed - 1) % len(STORIES)], developer.rng.choice(STORIES)]
     try:
         developer.play(stories)
     except AssertionError as error:
