@@ -127,7 +127,7 @@ def _run_promotion(engine: "Engine", flow: Entity, frames: Mapping[Key, "DataFra
 
     Columns that start with "__" are the strategy's working columns, and are left out.
     """
-    from dkops_assets.operations.scratch_build import compute_rebuilt_rows, substitute_table
+    from dkops_assets.operations.diffs.scratch_build import compute_rebuilt_rows, substitute_table
     from dkops_assets.tables.staging import scratch_staging
 
     with scratch_staging(engine) as staging:

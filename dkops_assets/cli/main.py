@@ -47,7 +47,7 @@ class _LazyGroup(click.Group):
         if cmd_name not in _MODULE_OF_COMMAND:
             hint = did_you_mean(cmd_name, _MODULE_OF_COMMAND)
             ctx.fail(f'There is no command "{cmd_name}".{hint}')
-        module = import_module(f"dkops_assets.cli.{_MODULE_OF_COMMAND[cmd_name]}")
+        module = import_module(f"dkops_assets.cli.commands.{_MODULE_OF_COMMAND[cmd_name]}")
         command: click.Command = getattr(module, f"{cmd_name}_command")
         return command
 

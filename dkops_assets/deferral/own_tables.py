@@ -5,15 +5,13 @@ from, or which version of production's Bronze table was copied. When the basis c
 rebuilt or copied again. When the entity is deferred again, the table is deleted.
 
 A table without a basis was written before the environment began to defer, and is never deleted
-unasked. Nor is one that could not be built again, which `runner/own_table_losses.py` checks first.
-The runner calls all of this under the table's lock.
+unasked. Nor is one that could not be built again, which the runner checks first, in
+`runner/environments/own_table_losses.py`. It calls all of this under the table's lock.
 """
 
 import json
 import uuid
 from dataclasses import asdict, dataclass, field, replace
-
-from pydantic import TypeAdapter
 
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.deferral.bronze_copy import Original, copy_original, find_original
@@ -27,6 +25,7 @@ from dkops_assets.state.cursors import GoldCursor, SilverCursor
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.ledger.retractions import discard_retractions
 from dkops_assets.state.store import load_state, state_path
+from dkops_assets.storage.json_records import read_record
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.tables.staging import own_state_folder
 from dkops_assets.tables.stores.store import store_for_catalog
@@ -194,16 +193,8 @@ def discard_own_table(engine: Engine, entity: Entity) -> None:
 
 def load_basis(engine: Engine, key: Key) -> Basis | None:
     """Return the basis of an entity's own table, or None if no deferring run has written one."""
-    path = _basis_path(engine, key)
-    data = engine.storage.read(path)
-    if data is None:
-        return None
-    try:
-        return TypeAdapter(Basis).validate_json(data)
-    except ValueError as error:
-        raise StateError(
-            f"{path} is damaged.\nDelete it, and run {key.entity} with --full-refresh."
-        ) from error
+    way_out = f"Delete it, and run {key.entity} with --full-refresh."
+    return read_record(engine.storage, _basis_path(engine, key), Basis, way_out)
 
 
 def save_basis(engine: Engine, key: Key, basis: Basis) -> None:

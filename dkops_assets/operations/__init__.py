@@ -6,8 +6,8 @@ These files only read:
     query             `dkops sql`: a read-only query over the entities.
     trace/            `dkops trace`: the input rows, events and files behind some rows.
     duckdb_views      `dkops ls --format duckdb`: the SQL of a view of each Gold table.
-    diff, file_diff   `dkops diff`, of rows and of a consumer's files.
-    scratch_build     what today's contracts would give, built outside the lake.
+    diffs/            `dkops diff`, of rows and of a consumer's files.
+    view_rows         `dkops show` of a view.
     rehearsal/        what a run would change, found by making it on copies outside the lake.
     table_sample      the rows that Dagster shows of a table.
     source_tokens     the signs of change that Dagster's sensors compare.

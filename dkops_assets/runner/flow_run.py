@@ -36,10 +36,10 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, StateError
 from dkops_assets.graph.commands import full_refresh_command
 from dkops_assets.graph.model import Entity
-from dkops_assets.runner.own_table_losses import refuse_loss_of_own_table
+from dkops_assets.runner.environments.own_table_losses import refuse_loss_of_own_table
 from dkops_assets.runner.planners import planner_of
+from dkops_assets.runner.preparation.table_move import perform_move
 from dkops_assets.runner.rebuild import find_pending_rebuild, would_lift_masks
-from dkops_assets.runner.table_move import perform_move
 from dkops_assets.runner.table_run import TableRun, has_changed_rows
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.moves.detection import find_move

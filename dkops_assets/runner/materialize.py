@@ -23,13 +23,13 @@ from dkops_assets.runner.checks import (
     check_up_to_date,
     checks_fingerprint,
 )
-from dkops_assets.runner.deferred_run import report_deferred
-from dkops_assets.runner.erased_rows import keep_erased_out
+from dkops_assets.runner.environments.deferred_run import report_deferred
+from dkops_assets.runner.environments.missing_inputs import refuse_inputs_held_elsewhere
+from dkops_assets.runner.environments.production_erasures import following_production_erasures
 from dkops_assets.runner.flow_run import FlowRun
 from dkops_assets.runner.gate import execute_run, findings_of, warn_of_failed_checks
-from dkops_assets.runner.missing_inputs import refuse_inputs_held_elsewhere
 from dkops_assets.runner.planners import planner_of
-from dkops_assets.runner.production_erasures import following_production_erasures
+from dkops_assets.runner.preparation.erased_rows import keep_erased_out
 from dkops_assets.runner.view_run import run_view
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.run_options import RunOptions

@@ -19,7 +19,7 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError, StateError
 from dkops_assets.graph.model import Entity
 from dkops_assets.runner.gate import Run
-from dkops_assets.runner.repair import Repair, check_and_sync
+from dkops_assets.runner.preparation.repair import Repair, check_and_sync
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.state.view import Plan, PlannedWrite, TableView
 from dkops_assets.tables.lock import locked

@@ -9,11 +9,9 @@ An *erasure* removes all data of some *subjects*, such as certain customers, fro
 import json
 from dataclasses import asdict, dataclass, field
 
-from pydantic import TypeAdapter
-
 from dkops_assets.engine.session import Engine
-from dkops_assets.errors import StateError
 from dkops_assets.state.store import FORMAT
+from dkops_assets.storage.json_records import read_record
 from dkops_assets.validation.erasure_list import erasure_folder
 
 
@@ -70,15 +68,8 @@ def load_unfinished(engine: Engine) -> UnfinishedErasure | None:
         StateError: The record is damaged.
     """
     path = _record_path(engine)
-    data = engine.storage.read(path)
-    if data is None:
-        return None
-    try:
-        return TypeAdapter(UnfinishedErasure).validate_json(data)
-    except ValueError as error:
-        raise StateError(
-            f"{path} is damaged.\nDelete it: it only holds the counts for a receipt."
-        ) from error
+    way_out = "Delete it: it only holds the counts for a receipt."
+    return read_record(engine.storage, path, UnfinishedErasure, way_out)
 
 
 def save_unfinished(engine: Engine, erasure: UnfinishedErasure) -> None:

@@ -14,8 +14,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 
-from pydantic import TypeAdapter
-
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import OwnershipError, StateError
@@ -34,6 +32,7 @@ from dkops_assets.state.environments import (
 from dkops_assets.state.moves.detection import find_move
 from dkops_assets.state.moves.stored_tables import stored_place
 from dkops_assets.state.store import load_state
+from dkops_assets.storage.json_records import read_record
 from dkops_assets.tables.lock import locked
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.staging import own_state_folder
@@ -55,9 +54,6 @@ class Claim:
     paths: dict[str, str] = field(default_factory=dict)
     place: str = ""
     table_id: str | None = None
-
-
-_CLAIM_ADAPTER = TypeAdapter(Claim)
 
 
 @dataclass(frozen=True)
@@ -406,17 +402,9 @@ def _load_claim(engine: Engine, key: Key) -> Claim | None:
 
 def _read_claim(engine: Engine, key: Key) -> Claim | None:
     """Return the claim in an entity's `owner.json`, or None if there is no such file."""
-    path = _claim_path(engine, key)
-    data = engine.storage.read(path)
-    if data is None:
-        return None
-    try:
-        return _CLAIM_ADAPTER.validate_json(data)
-    except ValueError as error:
-        example = json.dumps({"env": engine.settings.env})
-        raise StateError(
-            f"{path} is damaged.\nName the table's environment in it, like {example}."
-        ) from error
+    example = json.dumps({"env": engine.settings.env})
+    way_out = f"Name the table's environment in it, like {example}."
+    return read_record(engine.storage, _claim_path(engine, key), Claim, way_out)
 
 
 def _save_claim(engine: Engine, key: Key, claim: Claim) -> None:

@@ -10,7 +10,7 @@ from dkops_assets.bronze import feed_load
 from dkops_assets.bronze.ledger import padded_rows
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph import subjects
-from dkops_assets.runner import erased_rows
+from dkops_assets.runner.preparation import erased_rows
 from dkops_assets.state.erasures import ErasureFindings
 from dkops_assets.validation.erasure_list import ErasureList, save_erasure_list
 from tests.support import Shop, columns, said

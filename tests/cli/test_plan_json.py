@@ -1,7 +1,7 @@
 """What `plan --json` and `apply --json` say about a step."""
 
+from dkops_assets.cli.commands.plan_output import TableReport, _table_json
 from dkops_assets.cli.invocation import Invocation
-from dkops_assets.cli.plan_output import TableReport, _table_json
 from dkops_assets.contracts.types.spark_types import VOID
 from dkops_assets.operations.plan import TablePlan
 from dkops_assets.tables.schema.steps import Step

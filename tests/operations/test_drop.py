@@ -179,7 +179,7 @@ def test_the_state_that_a_rename_left_goes_without_the_streams_checkpoint(shop, 
     remove(shop, "orders")
     feed(shop, "sales", renamed_from="bronze_orders")
     with monkeypatch.context() as patch, pytest.raises(Crash):
-        patch.setattr("dkops_assets.runner.table_move.remove_state_folder", die)
+        patch.setattr("dkops_assets.runner.preparation.table_move.remove_state_folder", die)
         shop.run()
     feed(shop, "sales")
     engine = shop.engine()

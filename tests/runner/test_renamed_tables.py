@@ -182,7 +182,7 @@ def test_a_rename_that_is_taken_back_halfway_does_not_start_the_table_anew(shop,
         raise Crash
 
     with monkeypatch.context() as patch, pytest.raises(Crash):
-        patch.setattr("dkops_assets.runner.table_move._move_state", die)
+        patch.setattr("dkops_assets.runner.preparation.table_move._move_state", die)
         shop.run()
     remove(shop, "sales")
     feed(shop, "orders")

@@ -18,8 +18,8 @@ from dkops_assets.engine.sql import hash_of
 from dkops_assets.graph.flows.recipe import build_recipe
 from dkops_assets.graph.flows.repeatability import judge_repeatability, list_flows_rerun_by_erasure
 from dkops_assets.graph.model import Entity
-from dkops_assets.operations.scratch_build import compute_rebuilt_rows
-from dkops_assets.runner.erased_rows import delete_rows
+from dkops_assets.operations.diffs.scratch_build import compute_rebuilt_rows
+from dkops_assets.runner.preparation.erased_rows import delete_rows
 from dkops_assets.runner.table_run import TableRun
 from dkops_assets.storage.files import spark_path
 from dkops_assets.tables.snapshot import open_table

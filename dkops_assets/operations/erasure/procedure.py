@@ -33,11 +33,11 @@ from dkops_assets.operations.erasure.limits import describe_limits
 from dkops_assets.operations.erasure.purge import has_data, purge_all, run_removal
 from dkops_assets.operations.erasure.remaining_data import find_marked_tables, find_remaining_data
 from dkops_assets.operations.erasure.request import ErasureRequest
-from dkops_assets.runner.deferred_run import discard_leftover
-from dkops_assets.runner.erased_rows import SubjectRows, delete_erased
+from dkops_assets.runner.environments.deferred_run import discard_leftover
 from dkops_assets.runner.flow_run import load_read_only_view
 from dkops_assets.runner.gate import admit
 from dkops_assets.runner.materialize import materialize
+from dkops_assets.runner.preparation.erased_rows import SubjectRows, delete_erased
 from dkops_assets.runner.table_run import TableRun
 from dkops_assets.state.erasures import (
     ErasureFindings,

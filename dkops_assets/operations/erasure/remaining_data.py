@@ -17,9 +17,9 @@ from dkops_assets.graph.commands import drop_table_command, full_refresh_command
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.project import Project
 from dkops_assets.graph.subjects import SubjectColumn, find_undecided_sources
+from dkops_assets.operations.diffs.scratch_build import compute_rebuilt_rows
 from dkops_assets.operations.erasure.kept_keys import get_upsert_keys
 from dkops_assets.operations.erasure.purge import run_removal
-from dkops_assets.operations.scratch_build import compute_rebuilt_rows
 from dkops_assets.runner.table_run import TableRun
 from dkops_assets.state.cursors import SilverCursor
 from dkops_assets.state.erasures import load_unfinished, save_unfinished

@@ -15,10 +15,10 @@ from dkops_assets.graph.model import Consumer, Entity, Key
 from dkops_assets.operations.plan import plan_table
 from dkops_assets.runner.breaches.results import fingerprint_checked_data
 from dkops_assets.runner.checks import checks_fingerprint
-from dkops_assets.runner.erased_rows import may_hold_erased_rows
 from dkops_assets.runner.flow_run import load_read_only_view
 from dkops_assets.runner.gate import admit
 from dkops_assets.runner.planners import planner_of
+from dkops_assets.runner.preparation.erased_rows import may_hold_erased_rows
 from dkops_assets.runner.view_run import is_analysis_due
 from dkops_assets.state.cursors import GoldCursor
 from dkops_assets.state.published_files import load_next_record

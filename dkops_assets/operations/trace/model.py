@@ -1,4 +1,4 @@
-"""The answer of a trace. `cli/trace.py` prints it as a tree, or as JSON.
+"""The answer of a trace. `cli/commands/trace.py` prints it as a tree, or as JSON.
 
 Lists of events, deliveries and record numbers are cut at the trace's limit. Counts never are.
 """

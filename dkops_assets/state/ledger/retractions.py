@@ -8,12 +8,10 @@ copy, retracted content does not come back. Bronze writes it after a run, and re
 import json
 from dataclasses import dataclass, field
 
-from pydantic import TypeAdapter
-
 from dkops_assets.engine.session import Engine
-from dkops_assets.errors import StateError
 from dkops_assets.state.ledger.model import Ledger, Unloaded
 from dkops_assets.state.store import FORMAT
+from dkops_assets.storage.json_records import read_record
 
 
 @dataclass(frozen=True)
@@ -45,16 +43,8 @@ def load_retractions(engine: Engine, table_id: str) -> Retractions | None:
     Raises:
         StateError: The copy is damaged.
     """
-    path = _copy_path(engine, table_id)
-    data = engine.storage.read(path)
-    if data is None:
-        return None
-    try:
-        return TypeAdapter(Retractions).validate_python(json.loads(data))
-    except ValueError as error:
-        raise StateError(
-            f"{path} is damaged.\nDelete it: the next run writes it again from the ledger."
-        ) from error
+    way_out = "Delete it: the next run writes it again from the ledger."
+    return read_record(engine.storage, _copy_path(engine, table_id), Retractions, way_out)
 
 
 def back_up_retractions(engine: Engine, table_id: str, ledger: Ledger) -> None:

@@ -2,6 +2,6 @@
 
 - `stored_tables.py` finds such tables by their states.
 - `detection.py` decides which of them an entity continues, and `notes.py` records a move that has
-  begun. `runner/table_move.py` makes the move.
+  begun. `runner/preparation/table_move.py` makes the move.
 - `folders.py` keeps a move, or a drop by `operations/drop.py`, from harming anything else.
 """

@@ -1,4 +1,4 @@
-"""Finds the data of a table that was renamed or moved. `runner/table_move.py` brings it along.
+"""Finds the data of a table that was renamed or moved, which the runner then brings along.
 
 A table's state says where the table was, and which flow wrote it. If the entity keeps its name and
 gets another place, its own state leads to the data. If it gets another name, its old state is *left

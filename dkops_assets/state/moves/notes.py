@@ -1,17 +1,17 @@
 """Notes where a table is being moved to, in `move.json` beside the state that it had before.
 
 While the note exists, the table may lie partly in both places. It tells such a half-made copy from
-another table at the new place. `runner/table_move.py` writes it first, and deletes it last.
+another table at the new place. `runner/preparation/table_move.py` writes it first, and deletes it
+last.
 """
 
 import json
 from dataclasses import asdict, dataclass
 
-from pydantic import TypeAdapter
-
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
 from dkops_assets.graph.model import Entity, Key
+from dkops_assets.storage.json_records import read_record
 from dkops_assets.tables.staging import own_state_folder
 
 
@@ -41,13 +41,7 @@ def load_destination(engine: Engine, key: Key) -> Destination | None:
         StateError: The note is damaged.
     """
     path = move_note_path(engine, key)
-    data = engine.storage.read(path)
-    if data is None:
-        return None
-    try:
-        return TypeAdapter(Destination).validate_json(data)
-    except ValueError as error:
-        raise StateError(f"{path} is damaged.\nRestore it, or delete it.") from error
+    return read_record(engine.storage, path, Destination, "Restore it, or delete it.")
 
 
 def save_destination(engine: Engine, key: Key, destination: Destination) -> None:

@@ -4,7 +4,7 @@ What can be read of the log is *replayed*, to find the table's metadata and its 
 for each data file. The table then gets a new version with a checkpoint of those, and the log before
 it is deleted, which is the protocol's own clean-up. No log entry is overwritten.
 
-A file named LOSS in the log says what went. It keeps readers out until `runner/repair.py` has had
+A file named LOSS in the log says what went. It keeps readers out until the runner has had
 the lost rows written again. Each step is safe to repeat.
 """
 

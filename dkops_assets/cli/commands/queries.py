@@ -311,8 +311,8 @@ def diff_command(
     Each is ENTITY, ENTITY@VERSION, ENTITY@new (what a rebuild would give), or a Delta, Parquet, CSV
     or JSON path. CONSUMER and CONSUMER@new compare its files.
     """
-    from dkops_assets.operations.diff import diff
-    from dkops_assets.operations.file_diff import diff_files
+    from dkops_assets.operations.diffs.diff import diff
+    from dkops_assets.operations.diffs.file_diff import diff_files
 
     a_is_new = a.endswith("@new")
     b_is_new = b.endswith("@new")

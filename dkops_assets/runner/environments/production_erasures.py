@@ -12,17 +12,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 
-from pydantic import TypeAdapter
-
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.deferral.own_tables import load_basis
 from dkops_assets.engine.session import Engine
-from dkops_assets.errors import StateError
 from dkops_assets.graph.commands import resume_erasure_command
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.runner.flow_run import FlowRun
 from dkops_assets.state.cursors import SilverCursor
 from dkops_assets.state.erasures import is_unfinished
+from dkops_assets.storage.json_records import read_record
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.tables.staging import own_state_folder
 from dkops_assets.validation.erasure_list import ErasureList, load_erasure_list
@@ -126,13 +124,7 @@ def _has_unpurged_versions(table: Snapshot, followed: _Followed) -> bool:
 
 def _load_followed(engine: Engine, key: Key) -> _Followed:
     path = _record_path(engine, key)
-    data = engine.storage.read(path)
-    if data is None:
-        return _Followed()
-    try:
-        return TypeAdapter(_Followed).validate_json(data)
-    except ValueError as error:
-        raise StateError(f"{path} is damaged.\nDelete it, and run again.") from error
+    return read_record(engine.storage, path, _Followed, "Delete it, and run again.") or _Followed()
 
 
 def _save_followed(engine: Engine, key: Key, followed: _Followed) -> None:

@@ -11,9 +11,9 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError, StateError, is_outage
 from dkops_assets.graph.model import Entity
 from dkops_assets.runner.checks import check_names, check_stored, checks_fingerprint
+from dkops_assets.runner.environments.own_table_losses import refuse_loss_of_own_table
 from dkops_assets.runner.flow_run import load_read_only_view
 from dkops_assets.runner.gate import findings_of, refuse_breaches
-from dkops_assets.runner.own_table_losses import refuse_loss_of_own_table
 from dkops_assets.runner.planners import planner_of
 from dkops_assets.state.control import read_last_runs
 from dkops_assets.state.owners import require_ownership

@@ -10,7 +10,7 @@ from dkops_assets.exports.files import RenderedFile, render_export
 from dkops_assets.exports.paths import require_distinct_paths
 from dkops_assets.exports.planner import pin_export_inputs
 from dkops_assets.graph.model import Consumer
-from dkops_assets.operations.scratch_build import rebuild_upstream_in_scratch
+from dkops_assets.operations.diffs.scratch_build import rebuild_upstream_in_scratch
 from dkops_assets.state.environments import to_portable_path
 from dkops_assets.state.published_files import inspect_published_file, load_published
 from dkops_assets.tables.staging import scratch_staging

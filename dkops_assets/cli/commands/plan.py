@@ -11,9 +11,8 @@ from contextlib import closing
 
 import click
 
-from dkops_assets.cli.governance import list_breaking_changes
-from dkops_assets.cli.invocation import Invocation, command
-from dkops_assets.cli.plan_output import (
+from dkops_assets.cli.commands.governance import list_breaking_changes
+from dkops_assets.cli.commands.plan_output import (
     PlanReport,
     TableReport,
     print_comment,
@@ -21,7 +20,8 @@ from dkops_assets.cli.plan_output import (
     print_plan,
     print_table_report,
 )
-from dkops_assets.cli.upkeep import choose_entities
+from dkops_assets.cli.commands.upkeep import choose_entities
+from dkops_assets.cli.invocation import Invocation, command
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError, EngineError
 from dkops_assets.governance.evaluation import current_report

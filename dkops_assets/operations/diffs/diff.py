@@ -32,7 +32,10 @@ from dkops_assets.graph.model import Entity, Key, Place
 from dkops_assets.graph.project import Project, inspect_project
 from dkops_assets.graph.table_references import TableReference
 from dkops_assets.graph.technical_columns import HISTORY, RESCUED, technical_columns
-from dkops_assets.operations.scratch_build import compute_rebuilt_rows, rebuild_upstream_in_scratch
+from dkops_assets.operations.diffs.scratch_build import (
+    compute_rebuilt_rows,
+    rebuild_upstream_in_scratch,
+)
 from dkops_assets.state.masks import list_hidden_columns
 from dkops_assets.storage.files import FileInfo
 from dkops_assets.tables.comparison import Difference, compare
