@@ -21,10 +21,12 @@ ENV DAGSTER_HOME=/app/deploy
 ENV DAGSTER_DISABLE_TELEMETRY=1
 
 # A new volume takes its owner from the folder that it is mounted on.
-RUN mkdir -p deploy/storage
-COPY deploy/link_jars.py deploy/
+RUN mkdir -p deploy/storage scratch
+# Without --chown, the user could not read files that were checked out with a strict umask.
+COPY --chown=dkops deploy/link_jars.py deploy/
 RUN python deploy/link_jars.py
 
 # These come last, so that an edited contract rebuilds nothing above.
-COPY deploy/dagster.yaml deploy/workspace.yaml deploy/spark.conf deploy/start_code_location.py deploy/
+COPY --chown=dkops deploy/dagster.yaml deploy/workspace.yaml deploy/spark.conf \
+    deploy/start_code_location.py deploy/
 COPY --chown=dkops contracts contracts

@@ -60,6 +60,7 @@ services:
     environment:
       SPARK_LOCAL_IP: 127.0.0.1
       SPARK_CONNECT_AUTHENTICATE_TOKEN: ${SPARK_TOKEN:?Set it in deploy/.env}
+    volumes: ["scratch:/app/scratch"]
     healthcheck:
       <<: *patience
       test: [CMD, bash, -c, ": < /dev/tcp/127.0.0.1/${SPARK_PORT:-15002}"]
@@ -81,12 +82,14 @@ services:
       # Spark's client sends a token without TLS only to the name "localhost".
       SPARK_REMOTE: sc://localhost:${SPARK_PORT:-15002}
       SPARK_CONNECT_AUTHENTICATE_TOKEN: ${SPARK_TOKEN:?Set it in deploy/.env}
+      # `--rows` copies tables to this folder, and Spark must find them at the same path.
+      SPARK_LOCAL_DIRS: /app/scratch
       AWS_REGION: ${AWS_REGION:?Set it in deploy/.env}
       # These are passed on only if they are set.
       AWS_ACCESS_KEY_ID:
       AWS_SECRET_ACCESS_KEY:
       AWS_ENDPOINT_URL:
-    volumes: ["step-logs:/app/deploy/storage"]
+    volumes: ["step-logs:/app/deploy/storage", "scratch:/app/scratch"]
     depends_on:
       postgres: {condition: service_healthy}
       spark: {condition: service_healthy}
@@ -122,4 +125,5 @@ services:
 
 volumes:
   postgres:
+  scratch:
   step-logs:

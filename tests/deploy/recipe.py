@@ -118,7 +118,9 @@ class Deployment:
 
     def get_process_options(self, name):
         """Return the arguments of `subprocess` that stand for a service's container."""
-        variables = self.inherited | self.services[name]["environment"]
+        variables = dict(self.inherited)
+        for variable, value in self.services[name]["environment"].items():
+            variables[variable] = value.replace("/app/", f"{self.app}/")
         if name != "postgres":
             return {"cwd": self.app, "env": variables | read_image_variables(self.app)}
         variables["PGDATA"] = str(self.database_folder / "data")

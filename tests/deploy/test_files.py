@@ -18,6 +18,7 @@ from dagster._core.remote_origin import (
 
 from dkops_assets import load_project
 from dkops_assets.cli.main import dkops
+from dkops_assets.storage.scratch_folder import scratch_folder
 from tests.deploy.recipe import (
     DEPLOY,
     VARIABLE,
@@ -88,6 +89,21 @@ def test_the_image_has_what_the_commands_name_and_its_project_loads(
     for name in ("LANDING_URL", "LAKE_URL", "DKOPS_ENV"):
         monkeypatch.setenv(name, services["code"]["environment"][name])
     assert load_project(tmp_path / "contracts").settings.path("lake") == REQUIRED["LAKE_URL"]
+
+
+def test_spark_shares_the_volume_in_which_the_code_location_copies_tables(
+    services, tmp_path, monkeypatch
+):
+    """A Spark on localhost is taken to see the same disk, which two containers do not."""
+    [shared] = set(services["code"]["volumes"]) & set(services["spark"]["volumes"])
+    volume, folder = shared.split(":")
+    assert volume in read_yaml("compose.yaml")["volumes"]
+    [created] = [command for command in read_dockerfile("RUN") if command[0] == "mkdir"]
+    assert folder.removeprefix("/app/") in created
+    setting = services["code"]["environment"]["SPARK_LOCAL_DIRS"]
+    monkeypatch.setenv("SPARK_LOCAL_DIRS", f"{tmp_path}{setting}")
+    with scratch_folder() as copies:
+        assert copies.is_relative_to(f"{tmp_path}{folder}")
 
 
 def test_the_image_is_sent_what_it_copies_and_installs_an_extra_that_exists():
