@@ -127,7 +127,7 @@ def diff(
     masked_names = {*sides[0].hidden_names, *sides[1].hidden_names}
     for entity in entities:
         masked_names.update(list_hidden_columns(engine, entity))
-    has_masks = any(graph.touches_masks(entity) for entity in entities)
+    has_masks = bool(masked_names) or any(graph.touches_masks(entity) for entity in entities)
 
     with engine.errors(has_masks), scratch_staging(engine) as staging:
         if upstream:

@@ -42,6 +42,7 @@ from dkops_assets.runner.table_run import TableRun
 from dkops_assets.state.erasures import (
     ErasureFindings,
     UnfinishedErasure,
+    is_unfinished,
     load_unfinished,
     mark_finished,
     save_unfinished,
@@ -132,6 +133,17 @@ def _require_resumable(stored: ErasureList | None, unfinished: UnfinishedErasure
         )
     if not stored:
         raise ContractError("Nobody has been erased from this lake, so there is nothing to resume.")
+
+
+def _describe_unfinished_production(engine: Engine) -> list[str]:
+    """Return a failure if the tables that this environment reads may still hold the subjects."""
+    deferral = engine.project.deferral
+    if not deferral or not is_unfinished(deferral.production_engine):
+        return []
+    return [
+        f'The erasure in "{deferral.env}" has not finished, so what is built on its tables may '
+        f"still hold the subject. Finish it there, with --resume --env {deferral.env}."
+    ]
 
 
 def _is_changed_here(engine: Engine, entity: Entity) -> bool:
@@ -234,6 +246,7 @@ class _Erasure:
             cause = error.removeprefix(f"{key.entity}: ")
             failures.append(f"{key}: {cause}")
         failures += find_remaining_data(engine, self._subjects, self._tables, failed=self._errors)
+        failures += _describe_unfinished_production(engine)
         receipt = self._build_receipt(counts, failures)
         for key in purge_result.kept_logs:
             receipt.limits.append(

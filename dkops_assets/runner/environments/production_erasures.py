@@ -58,7 +58,9 @@ def following_production_erasures(run: FlowRun) -> Iterator[None]:
         return
 
     # Until an erasure has finished, production's tables may hold the person. So its end counts too.
-    token = fingerprint(erased.identity, erased.size, is_unfinished(deferral.production_engine))
+    # So does a newly marked table, from which `--resume` has erased the same people.
+    is_running = is_unfinished(deferral.production_engine)
+    token = fingerprint(erased.identity, erased.size, erased.tables, is_running)
     followed = _load_followed(engine, run.entity.key)
     had_rows = run.state.cursor is not None or run.state.pending is not None
     basis = load_basis(engine, run.entity.key)
