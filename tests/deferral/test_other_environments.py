@@ -1,6 +1,7 @@
 """Without `defer_to`, another environment's tables can be compared, and are missed when empty."""
 
 import json
+import socket
 
 import pytest
 
@@ -9,10 +10,10 @@ from tests.support import jsonl, said
 pytestmark = pytest.mark.spark
 
 
-def use(shop, env, prod_lake="prod"):
+def use(shop, env, prod_lake="prod", **dev):
     environments = {
         "prod-eu": {"paths": {"lake": prod_lake}},
-        "dev": {"paths": {"lake": "dev", "landing": "landing/dev"}},
+        "dev": {"paths": {"lake": "dev", "landing": "landing/dev"}, **dev},
     }
     shop.write("dkops.yaml", {"environments": environments, "default_env": env})
 
@@ -35,11 +36,18 @@ def test_an_empty_environment_says_how_to_defer_and_can_be_compared(shop):
     assert advice in outcomes["gold_total"].error
     assert shop.rows("gold_total", "n") == []
 
-    use(shop, "dev", prod_lake="s3://not-asked")
-    assert advice in said(shop.run("silver_orders")["silver_orders"])
+    with socket.create_server(("127.0.0.1", 0)) as store:
+        endpoint = f"http://127.0.0.1:{store.getsockname()[1]}"
+        options = {"key": "k", "secret": "s", "endpoint_url": endpoint, "timeout": "1s"}
+        use(shop, "dev", prod_lake="s3://not-asked", storage_options=options)
+        assert advice in said(shop.run("silver_orders")["silver_orders"])
+        store.setblocking(False)
+        with pytest.raises(BlockingIOError):  # Nobody has connected.
+            store.accept()
 
     use(shop, "dev")
     shop.land("dev/other/1.json", jsonl({"id": 1}))
+    shop.run("silver_orders")  # A first run may come to a quiet feed before the others.
     shop.run("bronze_other", "silver_orders")  # One quiet feed among others is usual.
     shop.land("dev/orders/1.json", jsonl({"id": 1, "n": 1}, {"id": 2, "n": 5}, {"id": 3, "n": 3}))
     shop.run("bronze_orders", "silver_orders")
@@ -53,6 +61,21 @@ def test_an_empty_environment_says_how_to_defer_and_can_be_compared(shop):
         'gold_total has no table in "prod-eu"' in diff("gold_total@prod-eu", "gold_total")["error"]
     )
     assert 'Did you mean "dev"' in diff("gold_total@devv", "gold_total")["error"]
+
+
+@pytest.mark.long
+def test_production_runs_without_a_feed_that_only_development_has_had(shop):
+    shop.bronze("orders", "id LONG")
+    shop.bronze("returns", "id LONG")
+    shop.gold("returns", ["bronze_returns"], "id LONG", "SELECT id FROM bronze_returns")
+    shop.land("dev/returns/1.json", jsonl({"id": 1}))
+    shop.land("orders/1.json", jsonl({"id": 1}))
+    use(shop, "dev")
+    shop.run("bronze_returns")
+    use(shop, "prod-eu")
+    shop.run("bronze_orders")
+    outcomes = shop.run("gold_returns")
+    assert 'but has rows in "dev"' in said(outcomes["gold_returns"])
 
 
 @pytest.mark.long

@@ -5,6 +5,7 @@ import pytest
 from dkops_assets import load_project
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
+from dkops_assets.state.erasures import UnfinishedErasure, mark_finished, save_unfinished
 from dkops_assets.validation.erasure_list import ErasureList, load_erasure_list, save_erasure_list
 from tests.operations.erasure.searching import ANA, SECRET, erase, marked, traces
 from tests.support import columns, jsonl, said
@@ -74,6 +75,10 @@ def test_the_next_run_loses_the_person_and_names_the_purge(shop):
 def test_resuming_alone_cleans_own_tables_and_those_that_are_deferred_again(shop):
     set_up(shop)
     erase_in_production(shop)
+    prod = Engine(load_project(shop.root, "prod"))
+    save_unfinished(prod, UnfinishedErasure(subjects=["customer"]))
+    assert 'The erasure in "prod" has not finished' in erase(shop, "--resume", status=1)[1]
+    mark_finished(prod)
     erase(shop, "--resume")
     assert traces(shop) == []
     assert shop.rows("gold_notes", "note") == [("hi",)]
