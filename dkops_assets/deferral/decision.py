@@ -146,9 +146,12 @@ class Deferral:
 
     def _find_unfollowed_edit(self, entity: Entity, state: State) -> Key | None:
         """Return an input that production has changed by an edit since its table last read it."""
-        for source in entity.inputs:
-            read_at = find_read_time(state, source.key)
+        for source in entity.dependencies:
+            if source.check and source.check.on_failure == "warn":
+                continue  # Its parent decides no row.
             for stored in self._project.graph.list_stored_inputs([source]):
+                # An older state has only a view's own time, which is that of its newest input.
+                read_at = find_read_time(state, stored.key) or find_read_time(state, source.key)
                 theirs = self.state_of(stored.origin)
                 if theirs and read_at and read_at < theirs.built_since:
                     return stored.origin

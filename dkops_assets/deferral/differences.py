@@ -75,7 +75,8 @@ def find_read_time(state: State, key: Key) -> float | None:
     if isinstance(cursor, GoldCursor):
         return cursor.written_at.get(str(key))
     if isinstance(cursor, SilverCursor):
-        return next((source.seen_at for source in cursor.sources if source.key == str(key)), None)
+        times = (source.seen_at for source in cursor.sources if source.key == str(key))
+        return next(times, cursor.parents_written_at.get(str(key)))
     return None
 
 

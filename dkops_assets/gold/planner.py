@@ -25,7 +25,7 @@ from dkops_assets.state.view import (
     Waiting,
     plan_erased_deletion,
 )
-from dkops_assets.tables.inputs import pin_input
+from dkops_assets.tables.inputs import collect_write_times, pin_input
 from dkops_assets.tables.screening import screen_frame
 from dkops_assets.tables.write import Append
 from dkops_assets.validation.outcome import Remarks
@@ -51,7 +51,7 @@ def plan_gold(view: TableView[GoldCursor]) -> Plan[GoldCursor]:
     # The cursor for after the write. An input's `token` is a text that changes with its data.
     cursor = GoldCursor(
         inputs={str(key): pinned.token for key, pinned in inputs.items()},
-        written_at={str(key): pinned.written_at for key, pinned in inputs.items()},
+        written_at=collect_write_times(inputs),
         recipe=recipe,
         edited=view.edited,
         versions=mode.describe_input_versions(),

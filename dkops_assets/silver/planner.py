@@ -28,7 +28,7 @@ from dkops_assets.state.view import (
     Waiting,
     plan_erased_deletion,
 )
-from dkops_assets.tables.inputs import PinnedInput, pin_input
+from dkops_assets.tables.inputs import PinnedInput, collect_write_times, pin_input
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.validation.outcome import Remarks
 
@@ -289,6 +289,7 @@ def _make_next_cursor(
         edited=view.edited,
         whole=True,
         parents=_fingerprint_parents(inputs.parents),
+        parents_written_at=collect_write_times(inputs.parents),
     )
     if not are_changes_known:
         return cursor

@@ -89,6 +89,7 @@ class SilverCursor:
         applied: The Bronze loads of the last few snapshots whose missing keys were deleted.
         held: Why keys stay that the source no longer has. Empty if none do.
         parents: For each other table that a check refers to, a token of its data.
+        parents_written_at: The time of the last write of each of those, and of all behind a view.
         suspended: The number of events in quarantine that may yet become valid.
     """
 
@@ -105,6 +106,7 @@ class SilverCursor:
     held: str = ""
     parents: dict[str, str] = field(default_factory=dict)
     suspended: int = 0
+    parents_written_at: dict[str, float] = field(default_factory=dict)
 
     def copy(self) -> Self:
         return deepcopy(self)
@@ -146,7 +148,7 @@ class GoldCursor:
     Attributes:
         kind: Tells the kinds of cursor apart in a stored state.
         inputs: For each input, a token that changes with its data. None makes the flow due.
-        written_at: The time of each input's last write.
+        written_at: The time of the last write of each input, and of each table behind a view.
         recipe: The recipe under which the rows were derived.
         edited: The table's version up to which changes by hand have been written over.
         kept: The rows that an upsert kept though its last result lacked their keys. None if they

@@ -7,7 +7,7 @@ an input's token with the one of their last run, to tell whether there is anythi
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.fingerprints import fingerprint
@@ -39,6 +39,7 @@ class PinnedInput:
         written_at: When the table's rows last changed. It tells apart two commits that have one
             number, from before and after a backup was restored.
         table: The table, or None for a view or a folder of files.
+        times_behind: For a view, the `written_at` of all that it reads, by `domain.entity`.
     """
 
     token: str
@@ -46,6 +47,15 @@ class PinnedInput:
     frame: Callable[[], DataFrame]
     written_at: float = 0
     table: Snapshot | None = None
+    times_behind: Mapping[str, float] = field(default_factory=dict, compare=False)
+
+
+def collect_write_times(inputs: Mapping[Key, PinnedInput]) -> dict[str, float]:
+    """Return the `written_at` of some inputs and of all behind their views, by `domain.entity`."""
+    times: dict[str, float] = {}
+    for pinned in inputs.values():
+        times.update(pinned.times_behind)
+    return times | {str(key): pinned.written_at for key, pinned in inputs.items()}
 
 
 def pin_input(engine: Engine, source: Input) -> PinnedInput | None:
@@ -117,7 +127,9 @@ def pin_view(engine: Engine, view: Entity, inputs: Mapping[Key, PinnedInput]) ->
         return evaluate_view(engine, view, frames, erased)
 
     written_at = max((pinned.written_at for pinned in inputs.values()), default=0)
-    return PinnedInput(fingerprint(causes), None, read_view, written_at)
+    return PinnedInput(
+        fingerprint(causes), None, read_view, written_at, times_behind=collect_write_times(inputs)
+    )
 
 
 def open_quarantine(engine: Engine, entity: Entity) -> Snapshot | None:

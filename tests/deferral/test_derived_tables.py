@@ -1,10 +1,12 @@
 """Silver, Gold and exports under `defer_to`. The random sequences play longer stories."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from dkops_assets import TableReader
+from dkops_assets.state.store import load_state, save_state
 from tests.deferral.environments import Dev
 from tests.support import jsonl, read_table, said
 
@@ -217,3 +219,43 @@ def test_an_input_that_no_recipe_shows_ends_the_deferral(shop, dev, spark):
     assert dev.list_built() <= {"gold_rates"}
     write_flows(["silver_orders"], "others")
     assert dev.list_built() >= {"gold_all", "gold_rate"}
+
+
+@pytest.mark.spark
+@pytest.mark.long
+def test_a_table_that_has_yet_to_follow_an_edit_of_a_parent_is_built(shop):
+    dev = Dev(shop)
+    known = {"name": "known", "columns": ["n"], "references": "gold_keys.id"}
+    checks = [known | {"on_failure": "quarantine"}]
+    shop.gold("keys", [], "id LONG", "SELECT 1L AS id")
+    shop.bronze("orders", SPEC)
+    shop.silver("orders", "bronze_orders", SPEC, table={"checks": checks})
+    shop.gold("one", [], "n LONG", "SELECT 1L AS n", checks=checks)
+    shop.land("orders/1.json", jsonl({"id": 1, "n": 1}))
+    shop.run()
+    assert dev.list_built() == set()
+    shop.gold("keys", [], "id LONG", "SELECT explode(array(1L, 2L)) AS id")
+    shop.run("gold_keys")
+    assert dev.list_built() == {"silver_orders", "gold_one"}
+    shop.run()
+    assert dev.list_built() == set()
+
+
+@pytest.mark.spark
+@pytest.mark.long
+def test_a_newer_input_of_a_view_hides_no_edit_of_another(shop):
+    dev = Dev(shop)
+    shop.gold("a", [], "n LONG", "SELECT 1L AS n")
+    shop.gold("b", [], "n LONG", "SELECT 2L AS n")
+    both = "SELECT n FROM gold_a UNION ALL SELECT n FROM gold_b"
+    shop.gold("both", ["gold_a", "gold_b"], "n LONG", both, mode="view")
+    write_gold(shop, source="gold_both")
+    shop.run("gold_a")
+    shop.run()
+    assert "gold_total" not in dev.list_built()
+    # As if gold_a's edit had landed after gold_total opened it, and before gold_b's last write.
+    engine = shop.engine()
+    a, b = (engine.project.entity(name).key for name in ("gold_a", "gold_b"))
+    edited_at = load_state(engine, b).built_since
+    save_state(engine, a, replace(load_state(engine, a), built_since=edited_at))
+    assert "gold_total" in dev.list_built()
