@@ -107,6 +107,11 @@ def _choose_advice(project: Project, entity: Entity, check: CheckResult, error: 
             "and the next run moves the rows into the table."
         ),
     }
+    if not entity.kind.promotion:  # Gold's quarantine does not say who wrote a row.
+        advice_by_fate["waiting"] = (
+            f"{command} shows the rows. Deliver their parents, and the next run writes those that "
+            "the flow gives. Write any that came from a TableWriter again."
+        )
     return "\n".join(advice_by_fate[fate] for fate in check.fates or ["stored"])
 
 

@@ -13,7 +13,7 @@ from deltalake import DeltaTable, QueryBuilder, write_deltalake
 from dkops_assets import TableWriter
 from dkops_assets.engine.session import Engine
 from dkops_assets.orchestration.results import build_advice_metadata
-from dkops_assets.runner import gate
+from dkops_assets.runner import gate, materialize
 from dkops_assets.runner.breaches import finder
 from dkops_assets.runner.breaches.results import breaches_folder, fingerprint_checked_data
 from dkops_assets.runner.checks import check_stored
@@ -361,3 +361,35 @@ def test_an_erasure_leaves_no_key_among_the_kept_failures(shop):
     erase(shop, "customer", ANA)
     assert traces(shop, ANA) == []
     assert result_of(shop.run()["silver_o"]).count == 1
+
+
+@pytest.mark.long
+def test_a_quarantined_record_fails_its_check_after_a_crash(shop, monkeypatch):
+    def crash(*_):
+        raise KeyboardInterrupt
+
+    shop.bronze("o", FEED)
+    checks = [SMALL | {"on_failure": "quarantine"}]
+    shop.silver("o", "bronze_o", "id LONG; n LONG", table={"checks": checks})
+    # The second delivery gives the table no row.
+    for id, valid in [(2, [event(1, 1, 1)]), (3, [])]:
+        shop.land(f"o/{id}.json", jsonl(event(id, 40, 1), *valid))
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(materialize, "_describe_table", crash)
+            shop.run()
+        assert failing_ids(shop, "silver_o", shop.run()["silver_o"]) == [id]
+
+
+@pytest.mark.long
+def test_no_run_is_promised_to_move_an_orphan_that_was_written_to_gold_by_hand(shop, spark):
+    known = {"name": "known", "columns": ["n"], "references": "gold_keys.id"}
+    shop.gold("keys", [], "id LONG", "SELECT 1L AS id")
+    shop.gold("o", [], "n LONG", "SELECT 1L AS n", checks=[known | {"on_failure": "quarantine"}])
+    shop.run()
+    project = shop.project()
+    writer = TableWriter(spark, project, "gold_o")
+    orphan = result_of(writer.append(spark.sql("SELECT 8L AS n")), "known")
+    assert (orphan.count, orphan.fates) == (1, ("quarantined",)) and "until" not in orphan.message
+    later = result_of(shop.run()["gold_o"], "known")
+    advice = build_advice_metadata(project, project.entity("gold_o"), later, None)["way_out"]
+    assert "TableWriter again" in advice and "moves" not in advice

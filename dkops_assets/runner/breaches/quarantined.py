@@ -84,8 +84,8 @@ def save_rejections(
         engine.storage.remove(path)
 
 
-def load_rejections(engine: Engine, path: str, fingerprint: str) -> list[CheckResult]:
-    """Return what `save_rejections` has kept, unless the checks or the table have changed since."""
+def load_rejections(engine: Engine, path: str, fingerprints: Container[str]) -> list[CheckResult]:
+    """Return what `save_rejections` has kept, if it did so under one of some fingerprints."""
     content = engine.storage.read(path)
     if content is None:
         return []
@@ -93,7 +93,7 @@ def load_rejections(engine: Engine, path: str, fingerprint: str) -> list[CheckRe
         rejections = TypeAdapter(_LastRejections).validate_json(content)
     except ValidationError:
         return []  # The write has reported them, and the next one replaces the file.
-    if rejections.fingerprint != fingerprint:
+    if rejections.fingerprint not in fingerprints:
         return []
     return list(rejections.results)
 

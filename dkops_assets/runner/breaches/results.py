@@ -29,6 +29,8 @@ from dkops_assets.validation.outcome import CheckResult
 from dkops_assets.validation.rules import Tally
 from dkops_assets.validation.verdict import build_check_results, merge_check_results
 
+_REJECTIONS = "rejections.json"
+
 
 def describe_table(
     entity: Entity,
@@ -52,15 +54,16 @@ def describe_table(
     finder = BreachFinder(engine, f"{folder}/failures.json" if holds_lock else None)
     breaches = find_row_breaches(entity, table, list_warning_checks(entity), finder)
     found = build_check_results(entity.table, Tally(0, breaches=breaches))
-    found += _describe_standing_rows(engine, entity, finder)
+    found += _describe_standing_rows(engine, entity, finder, written if is_by_hand else ())
     found = [_add_details_of_write(result, written) for result in found]
 
-    rejections_path = f"{folder}/rejections.json"
-    write_fingerprint = _fingerprint_last_write(entity, table)
+    rejections_path = f"{folder}/{_REJECTIONS}"
+    write_fingerprint = _fingerprint_last_write(engine, entity, table)
     if written:
         rejections = _select_rejections(entity, written, is_by_hand)
     else:
-        rejections = load_rejections(engine, rejections_path, write_fingerprint)
+        interrupted = _fingerprint_last_write(engine, entity, None)
+        rejections = load_rejections(engine, rejections_path, (write_fingerprint, interrupted))
     found += rejections
     if holds_lock:
         finder.save()
@@ -71,6 +74,19 @@ def describe_table(
         # The enforced result comes last, as its severity is the one that counts.
         results[result.name] = merge_check_results(result, results[result.name])
     return list(results.values())
+
+
+def keep_coming_rejections(engine: Engine, entity: Entity, written: Sequence[CheckResult]) -> bool:
+    """Keep the results of a flow's write before it is made, for `describe_table` after a crash.
+
+    Returns:
+        Whether the write rejects records for good.
+    """
+    rejections = _select_rejections(entity, written, is_by_hand=False)
+    if rejections:
+        path = f"{breaches_folder(engine, entity)}/{_REJECTIONS}"
+        save_rejections(engine, path, _fingerprint_last_write(engine, entity, None), rejections)
+    return bool(rejections)
 
 
 def assume_enforced(entity: Entity, results: Sequence[CheckResult]) -> list[CheckResult]:
@@ -144,14 +160,21 @@ def _describe_rows(table: Snapshot | None) -> list[Any]:
 
 
 def _describe_standing_rows(
-    engine: Engine, entity: Entity, finder: BreachFinder
+    engine: Engine, entity: Entity, finder: BreachFinder, by_hand: Sequence[CheckResult]
 ) -> list[CheckResult]:
-    """Return a failed result for each check whose rows stay in quarantine until they are valid."""
+    """Return a failed result for each check whose rows stay in quarantine until they are valid.
+
+    Args:
+        by_hand: The results of the write that hand-written code has just made, if it has.
+    """
     quarantine = _open_standing_quarantine(engine, entity)
     if not quarantine:
         return []
     breaches = find_standing_breaches(entity, quarantine, finder)
     references = {check.name for check in entity.table.references}
+    if not entity.kind.promotion:
+        # Gold counts the orphans of hand-written code too, and no run moves those into the table.
+        references -= {result.name for result in by_hand if "quarantined" in result.fates}
     results = []
     for result in build_check_results(entity.table, Tally(0, breaches=breaches)):
         if result.passed:
@@ -190,10 +213,14 @@ def _select_rejections(
     ]
 
 
-def _fingerprint_last_write(entity: Entity, table: Snapshot) -> str:
-    """Return a fingerprint that changes when the last write's results must not be repeated."""
+def _fingerprint_last_write(engine: Engine, entity: Entity, table: Snapshot | None) -> str:
+    """Return a fingerprint that changes when the last write's results must not be repeated.
+
+    Args:
+        table: The table after that write, or None before the write is made.
+    """
     checks = [(check.name, check.condition, check.on_failure) for check in entity.table.checks]
-    return fingerprint(_describe_rows(table), checks, _describe_masks(table.engine, entity))
+    return fingerprint(_describe_rows(table), checks, _describe_masks(engine, entity))
 
 
 def _describe_masks(engine: Engine, entity: Entity) -> list[Any]:
