@@ -398,3 +398,12 @@ def test_a_bucket_is_only_read_with_our_own_keys_and_productions_variables(shop,
 
         assert counts(plan_by_name(shop)["silver_orders"]) == (1, 1, 0)
         assert s3.client.list_object_versions(Bucket="lake")["Versions"] == before
+
+
+def test_a_comment_names_the_contracts_that_were_not_compared(shop):
+    shop.spark = None
+    shop.table("silver", "theirs", "id NO_SUCH_TYPE")
+    commit(shop)
+    shop.table("silver", "theirs", "id LONG")
+    comment = plan(shop, "--against", "HEAD", "--format", "markdown").stdout
+    assert "NOT COMPARED" in comment and "cannot be loaded as it was at HEAD" in comment
