@@ -36,6 +36,7 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, StateError
 from dkops_assets.graph.commands import full_refresh_command
 from dkops_assets.graph.model import Entity
+from dkops_assets.runner.breaches.results import keep_coming_rejections
 from dkops_assets.runner.environments.own_table_losses import refuse_loss_of_own_table
 from dkops_assets.runner.planners import planner_of
 from dkops_assets.runner.preparation.table_move import perform_move
@@ -411,6 +412,7 @@ class FlowRun(TableRun):
             self._move_cursor(planned)
             return
         store = self._choose_store(write)
+        self._keep_rejections()
         self._record_intent(Intent(planned.cursor, write.withdrawn_rejects))
         self._write_quarantine(write)
         self._write_table(write, replace(self._transaction(), erases=write.erases), store)
@@ -432,6 +434,14 @@ class FlowRun(TableRun):
         if cursor != saved_cursor or planned.write:
             self._save()
         self._clean_up_quarantine()
+
+    def _keep_rejections(self) -> None:
+        """Keep what the coming write rejects, so that its checks still fail after a crash."""
+        if self._is_bronze:
+            return
+        if keep_coming_rejections(self.engine, self.entity, self.outcome.checks):
+            # The kept results are outdated even if no row reaches the table.
+            self.state = replace(self.state, checked_data="")
 
     def _record_intent(self, intent: Intent) -> None:
         """Save that a write is about to be made, and give that write the next number.

@@ -16,6 +16,7 @@ import click
 
 from dkops_assets.cli.formatting import format_count, format_finding
 from dkops_assets.cli.invocation import Invocation, command
+from dkops_assets.cli.output_file import write_output_file
 from dkops_assets.contracts.finding import Finding
 from dkops_assets.governance.evaluation import evaluate, resolve_domain_name, select_domain_findings
 from dkops_assets.graph.project import Project
@@ -45,7 +46,10 @@ def check_command(
         domain = resolve_domain_name(project, domain)
     all_findings = list(evaluate(project).findings)
     if against is not None:
-        all_findings += list_breaking_changes(invocation, project, against, domain)
+        breaking_changes, gaps = compare_with_ref(invocation, project, against, domain)
+        all_findings += breaking_changes
+        for gap in gaps:
+            invocation.print_note(gap)
     findings = sorted(
         select_domain_findings(project, all_findings, domain),
         key=lambda finding: (finding.severity, finding.file, finding.line or 0),
@@ -65,10 +69,10 @@ def check_command(
     return 1 if has_errors else 0
 
 
-def list_breaking_changes(
+def compare_with_ref(
     invocation: Invocation, project: Project, ref: str, domain_name: str | None
-) -> list[Finding]:
-    """Return the breaking changes since a git ref, and print a note on what cannot be compared.
+) -> tuple[list[Finding], list[str]]:
+    """Return the breaking changes since a git ref, and a sentence for each part not compared.
 
     The ref is looked up in the repository of the named domain, or else in that of the project.
     """
@@ -82,19 +86,18 @@ def list_breaking_changes(
             invocation.print_note(
                 f"The project did not exist at {ref}, so there is nothing to compare."
             )
-            return []
+            return [], []
+        gaps = []
         if not domain:
             for name in past.elsewhere:
-                invocation.print_note(
+                gaps.append(
                     f"{name} is in another repository and is not compared. "
                     f"To compare it, add --domain {name}."
                 )
         broken_files = {error.file for error in past.project.loading_errors if error.domain}
         for file in sorted(broken_files):
-            invocation.print_note(
-                f"{file} cannot be loaded as it was at {ref}, so it is not compared."
-            )
-        return list(find_breaking_changes(past.project, project))
+            gaps.append(f"{file} cannot be loaded as it was at {ref}, so it is not compared.")
+        return list(find_breaking_changes(past.project, project)), gaps
 
 
 def _format_github_annotation(project: Project, finding: Finding) -> str:
@@ -153,8 +156,7 @@ def map_command(invocation: Invocation, style: str | None, output: Path | None) 
     data_map = describe_map(project)
     text = _render_map(data_map, style or _default_map_style(output))
     if output:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_text(f"{text}\n", encoding="utf-8", errors="replace")
+        write_output_file(output, text)
         invocation.print_note(f"Wrote {output}.")
     elif not invocation.as_json:
         click.echo(text.encode(errors="replace"))

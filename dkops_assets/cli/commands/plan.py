@@ -11,7 +11,7 @@ from contextlib import closing
 
 import click
 
-from dkops_assets.cli.commands.governance import list_breaking_changes
+from dkops_assets.cli.commands.governance import compare_with_ref
 from dkops_assets.cli.commands.plan_output import (
     PlanReport,
     TableReport,
@@ -86,17 +86,22 @@ def _make_plan(
     invocation: Invocation, names: Sequence[str], rows: bool, against: str | None
 ) -> PlanReport:
     """Find all that `plan` shows, without writing to the lake. The arguments are its options."""
+    from dkops_assets.exports.leftovers import describe_leftover_files
     from dkops_assets.operations.drop import describe_unclaimed_tables
     from dkops_assets.operations.plan import build_auto_loader_options
 
     project = invocation.load()
     breaking_changes = None
+    gaps: list[str] = []
     if against is not None:
-        breaking_changes = list_breaking_changes(invocation, project, against, None)
+        breaking_changes, gaps = compare_with_ref(invocation, project, against, None)
     if rows and project.settings.environment.defer_to:
         project = _switch_to_deferred_project(invocation, project)
     report = PlanReport(
-        breaking_changes=breaking_changes, with_sql=project.settings.platform.enforces_access
+        warnings=list(gaps),
+        is_partly_compared=bool(gaps),
+        breaking_changes=breaking_changes,
+        with_sql=project.settings.platform.enforces_access,
     )
     with closing(Engine(project, verbose=invocation.verbose)) as engine:
         sees_tables = _can_see_stored_tables(invocation, engine)
@@ -107,6 +112,7 @@ def _make_plan(
             report.warnings += table.plan.warnings
         if sees_tables:
             report.warnings += describe_unclaimed_tables(engine)
+            report.warnings += describe_leftover_files(engine)
         if rows:
             from dkops_assets.operations.rehearsal.next_run import predict_next_run
 

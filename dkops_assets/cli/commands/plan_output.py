@@ -55,6 +55,7 @@ class PlanReport:
         prediction: What the next run would do. None without --rows.
         env: The environment whose run that is.
         breaking_changes: None without --against.
+        is_partly_compared: --against left out some contracts, which `warnings` names.
     """
 
     tables: list[TableReport] = field(default_factory=list)
@@ -63,6 +64,7 @@ class PlanReport:
     prediction: Prediction | None = None
     env: str = ""
     breaking_changes: list[Finding] | None = None
+    is_partly_compared: bool = False
 
     @property
     def changed_tables(self) -> dict[Key, TableReport]:
@@ -278,6 +280,8 @@ def print_comment(invocation: Invocation, report: PlanReport) -> None:
         f"**{_summarize_next_run(report)}**\n\n"
         f"That is the next run of {env} with these contracts, and with all that waits for it."
     )
+    if report.is_partly_compared:
+        verdict += " **Some contracts were NOT COMPARED**, so a breaking change may be missing."
     if any(change.already_behind for change in report.changes):
         verdict += " Files are waiting in Landing, so not every figure is due to an edit."
     click.echo(format_comment(verdict, notes, sections, partial(_clean_text, invocation)))

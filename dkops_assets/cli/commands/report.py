@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from dkops_assets.cli.invocation import Invocation, command
+from dkops_assets.cli.output_file import write_output_file
 from dkops_assets.contracts.models.base import parse_duration
 from dkops_assets.engine.session import Engine
 from dkops_assets.operations.report.assembly import build_report
@@ -78,8 +79,7 @@ def _write_file(report: QualityReport, output: Path) -> None:
         text = json.dumps(convert_to_json(report), indent=2, default=str)
     else:
         text = render_page(report)
-    output.parent.mkdir(parents=True, exist_ok=True)
-    output.write_text(f"{text}\n", encoding="utf-8", errors="replace")
+    write_output_file(output, text)
 
 
 def _print_problems(invocation: Invocation, report: QualityReport) -> None:
