@@ -236,7 +236,7 @@ class PublishRun(Run):
             outcome.warn(f"Something else deleted or changed {mended}, which was written again.")
         if plan.abandoned:
             names = format_list(plan.abandoned)
-            if not self._consumer.exports or self.engine.privacy.touches_hidden(self._consumer):
+            if self.engine.privacy.touches_hidden(self._consumer):
                 # The file may follow an earlier `path`, so today's cannot tell which part of its
                 # name is a hidden value.
                 names = "A file"

@@ -100,34 +100,3 @@ def test_a_purge_waits_for_the_space_that_it_cleans(shop, site, monkeypatch, use
             purging.result(0.3)
         assert folder.is_dir()
     assert not purging.result(120).errors
-
-
-@pytest.mark.long
-@pytest.mark.parametrize("is_consumer_kept", [True, False])
-def test_a_run_deletes_the_files_of_a_last_export_as_planned(shop, site, is_consumer_kept):
-    (shop.root / "consumers/site.yaml").unlink()
-    if is_consumer_kept:
-        shop.consumer("site", "gold_people")
-    assert "exports nothing any more" in shop.cli("plan").output
-    assert "the files of 1 consumer" in shop.cli("plan", "--rows").output
-    shop.cli("run", "--select", "gold_one")
-    assert site.exists()
-    assert "Files deleted: 1" in shop.cli("run").output
-    assert not site.exists()
-    assert "exports nothing" not in shop.cli("plan").output + shop.cli("run").output
-
-
-@pytest.mark.long
-def test_the_files_of_a_broken_or_renamed_consumer_stay_and_so_do_edited_ones(shop, site):
-    contract = shop.root / "consumers/site.yaml"
-    text = contract.read_text()
-    contract.write_text("data_contract: [")
-    shop.cli("run", status=1)
-    assert site.exists()
-    contract.write_text(text)
-    contract = contract.rename(contract.with_name("web.yaml"))
-    assert "exports nothing" not in shop.cli("plan").output + shop.cli("run").output
-    site.write_text(site.read_text() + "\n")
-    contract.unlink()
-    assert "stays, as something else changed it" in shop.cli("run").output
-    assert str(site) in shop.cli("erase", "customer", "ana", status=1).output

@@ -86,7 +86,6 @@ def _make_plan(
     invocation: Invocation, names: Sequence[str], rows: bool, against: str | None
 ) -> PlanReport:
     """Find all that `plan` shows, without writing to the lake. The arguments are its options."""
-    from dkops_assets.exports.leftovers import describe_leftover_files
     from dkops_assets.operations.drop import describe_unclaimed_tables
     from dkops_assets.operations.plan import build_auto_loader_options
 
@@ -112,7 +111,6 @@ def _make_plan(
             report.warnings += table.plan.warnings
         if sees_tables:
             report.warnings += describe_unclaimed_tables(engine)
-            report.warnings += describe_leftover_files(engine)
         if rows:
             from dkops_assets.operations.rehearsal.next_run import predict_next_run
 

@@ -10,13 +10,11 @@ from dataclasses import replace
 
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, DkopsError, StateError
-from dkops_assets.exports.comparison import FileDifference
-from dkops_assets.exports.leftovers import count_leftover_files
 from dkops_assets.governance.privacy import Privacy
 from dkops_assets.graph.model import Consumer, Entity, Graph, Key
 from dkops_assets.graph.project import Project, inspect_project
 from dkops_assets.operations.rehearsal.backlog import has_work
-from dkops_assets.operations.rehearsal.prediction import ExportChange, Prediction
+from dkops_assets.operations.rehearsal.prediction import Prediction
 from dkops_assets.operations.rehearsal.runs import list_readers_below, rehearse_run
 from dkops_assets.operations.rehearsal.scratch_lake import open_scratch_lake
 from dkops_assets.runner.flow_run import load_read_only_view
@@ -50,9 +48,8 @@ def predict_next_run(
     readers = _choose_readers(engine.project.graph, keys)
     _keep_hidden_values_hidden(engine, readers)
     due = [reader.node for reader in readers if has_work(engine, reader)]
-    deletions = [] if keys else _predict_leftover_deletions(engine)
     if not due:
-        return Prediction([], deletions)
+        return Prediction()
     nodes = {reader.node for reader in readers}
     arrivals = _find_arrivals(engine, due)
     with open_scratch_lake(engine) as lake:
@@ -61,20 +58,8 @@ def predict_next_run(
         change.already_behind = arrivals.get(change.key, [])
     return Prediction(
         [table for table in prediction.tables if table.has_news],
-        [export for export in prediction.exports if export.has_news] + deletions,
+        [export for export in prediction.exports if export.has_news],
     )
-
-
-def _predict_leftover_deletions(engine: Engine) -> list[ExportChange]:
-    """Return the deletion of the files of each consumer that exports nothing any more."""
-    changes = []
-    for node, count in count_leftover_files(engine).items():
-        change = ExportChange(node)
-        change.status = "changed"
-        # No contract says any more which part of a file's name is a hidden value.
-        change.files = [FileDifference("(a file of an earlier path)", "removed", [])] * count
-        changes.append(change)
-    return changes
 
 
 def load_deferred_project(project: Project) -> Project:

@@ -17,7 +17,6 @@ from dkops_assets.bronze.periods.punctuality import judge_periods
 from dkops_assets.engine.interrupts import interruptible
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
-from dkops_assets.exports.leftovers import find_former_consumers
 from dkops_assets.graph.expectations import EVERY, expectation_check_name
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.project import Project
@@ -34,9 +33,7 @@ from dkops_assets.orchestration.sensors.alerts import (
     build_alert_tags,
     read_step_errors,
 )
-from dkops_assets.runner.export_run import publish
 from dkops_assets.runner.flow_run import load_read_only_view
-from dkops_assets.state.run_options import RunOptions
 from dkops_assets.validation.outcome import FRESHNESS, Outcome
 
 # The tag that names the process of a run, by which `dkops dev` tells a live run from a killed one.
@@ -94,7 +91,6 @@ class Execution:
         self._scope = Scope(project)
         self._on_progress = on_progress
         self._verbose = verbose
-        self._is_whole_project = not selections
         self._definitions = build_scope_definitions(self._scope, self, verbose)
         self.keys = resolve_selection(self._scope, self._definitions, selections)
         self._report = RunReport(dict.fromkeys(self.keys))
@@ -105,30 +101,8 @@ class Execution:
         Args:
             **config: The fields of the resource `dkops_run`, such as `date` and `full_refresh`.
         """
-        if self.keys:
-            self._run_assets(config)
-        # This comes last, so that a renamed consumer has taken over its files by then.
-        if self._is_whole_project and self._report.succeeded:
-            self._delete_leftover_files()
-        return self._report
-
-    def _delete_leftover_files(self) -> None:
-        """Delete the files of the consumers that export nothing any more, and so have no step."""
-        try:
-            with closing(Engine(self._scope.project)) as engine, engine.errors():
-                for consumer in find_former_consumers(engine):
-                    outcome = publish(engine, consumer, RunOptions.of_today())
-                    count = outcome.details.get("files_removed")
-                    if count:
-                        outcome.warn(f"It exports nothing any more. Files deleted: {count}.")
-                    self._report.outcomes[consumer.node] = outcome
-                    self._report.succeeded &= not outcome.error
-        except (DkopsError, OSError) as error:
-            self._report.problems.append(f"Files of removed exports may be left: {error}")
-            self._report.succeeded = False
-
-    def _run_assets(self, config: dict[str, Any]) -> None:
-        """Run the selected assets, complete the report, and send any alerts."""
+        if not self.keys:
+            return self._report
         run_id = str(uuid.uuid4())
         with open_instance(self._scope.project.settings) as instance:
             try:
@@ -141,6 +115,7 @@ class Execution:
                 self._record_unexplained_failures(instance, run_id)
             if not self._report.interrupted:
                 self._send_alerts(instance, run_id)
+        return self._report
 
     def observe_step(self, key: Key, work: Callable[[], Outcome]) -> Outcome:
         """Do a step's work, report its progress, and keep its outcome. Each asset calls this."""
