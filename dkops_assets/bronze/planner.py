@@ -282,20 +282,20 @@ def _early_date_error(
 ) -> StateError:
     """Return the error for a run's date that is too early, with the way out.
 
-    A run for a past day is an attempt to backfill. If even today is too early, the table was loaded
-    for a day in the future, and only then is it right to take deliveries out.
+    A run for a past day is an attempt to backfill. Only if the table was loaded for a day in the
+    future is it right to take deliveries out, and then only those of the future.
     """
     project = view.engine.project
     message = (
         f"{view.entity.name}: the run's date, {view.options.date.isoformat()}, "
         f"is before the newest one loaded, {newest_date}.\n"
     )
-    today = view.now.astimezone(ZoneInfo(project.settings.project.timezone)).date()
-    if view.options.date < today:
+    today = view.now.astimezone(ZoneInfo(project.settings.project.timezone)).date().isoformat()
+    if newest_date <= today:
         return StateError(message + _BACKFILL_ADVICE)
 
     message += "That day is in the future. Use it as --date, or take out what was loaded for it."
-    numbers = [entry.id for entry in later_entries if entry.id]
+    numbers = [entry.id for entry in later_entries if entry.id and entry.date > today]
     if 0 < len(numbers) <= MAX_LISTED_NAMES:
         retract = retract_command(project, view.entity, numbers)
         undo = retract_command(project, view.entity, numbers, undo=True)
