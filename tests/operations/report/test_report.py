@@ -7,6 +7,7 @@ import subprocess
 import sys
 from datetime import UTC, datetime, time, timedelta
 from pathlib import Path
+from time import sleep
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
@@ -166,6 +167,7 @@ def test_a_missing_period_and_old_data_are_problems_and_periods_are_counted(shop
     assert counts == {"on_time": 2, "late": 3, "missing": 1}
 
     shop.bronze("orders", "id LONG; day DATE", source=source, table={"freshness": "0s"})
+    sleep(1)  # An age is counted in whole seconds.
     assert problems(shop) == [("late", "bronze_orders")]
 
 
