@@ -147,8 +147,8 @@ class Deferral:
     def _find_unfollowed_edit(self, entity: Entity, state: State) -> Key | None:
         """Return an input that production has changed by an edit since its table last read it."""
         for source in entity.dependencies:
-            if source.check and source.check.on_failure == "warn":
-                continue  # Its parent decides no row.
+            if not source.decides_rows:
+                continue
             for stored in self._project.graph.list_stored_inputs([source]):
                 # An older state has only a view's own time, which is that of its newest input.
                 read_at = find_read_time(state, stored.key) or find_read_time(state, source.key)
@@ -219,11 +219,7 @@ def _list_readers(project: Project) -> list[Entity | Consumer]:
 
 def _list_deciding_inputs(entity: Entity) -> list[Key]:
     """Return the entities that decide a table's rows. The parent of a mere warning does not."""
-    parents = [
-        parent.origin
-        for parent in entity.parents
-        if parent.check and parent.check.on_failure != "warn"
-    ]
+    parents = [parent.origin for parent in entity.parents if parent.decides_rows]
     return [*entity.row_sources, *parents]
 
 

@@ -10,7 +10,7 @@ A Silver or Gold cursor holds the table's recipe. What no cursor holds is kept i
 from dataclasses import replace
 
 from dkops_assets.contracts.fingerprints import fingerprint
-from dkops_assets.graph.flows.recipe import Recipe, build_recipe
+from dkops_assets.graph.flows.recipe import Recipe, build_recipe, name_contract_key
 from dkops_assets.graph.flows.user_modules import module_digests
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.project import Project
@@ -135,15 +135,7 @@ def find_differences(
 def _compare_parts(before: Recipe, now: Recipe) -> set[str]:
     """Return the keys whose parts differ. All parts that stand for checks are called "checks"."""
     changed = {part for part in {*before, *now} if before.get(part) != now.get(part)}
-    return {_name_key(part) for part in changed}
-
-
-def _name_key(part: str) -> str:
-    if part == "quarantine:":
-        return "on_invalid"
-    if part.startswith(("checks:", "quarantine:")):
-        return "checks"
-    return part
+    return {name_contract_key(part) for part in changed}
 
 
 def _compare_inputs(
@@ -158,11 +150,7 @@ def _compare_inputs(
             differences.add("sources")
         return differences
     # A check that only warns may have been added or removed, with the table that it refers to.
-    needed = {
-        str(source.key)
-        for source in entity.dependencies
-        if not source.check or source.check.on_failure != "warn"
-    }
+    needed = {str(source.key) for source in entity.dependencies if source.decides_rows}
     if cursor.inputs is not None and not needed <= set(cursor.inputs):
         differences.add("inputs")
     root = project.settings.root

@@ -85,6 +85,11 @@ class Input:
         """The entity whose data is really read: `lies_in` if that is set, and otherwise `key`."""
         return self.lies_in or self.key
 
+    @property
+    def decides_rows(self) -> bool:
+        """Whether the table can change its reader's rows. That of a mere warning check cannot."""
+        return not self.check or self.check.on_failure != "warn"
+
 
 class FlowKind:
     """How an entity's table is filled. Each kind in `graph/flows/kinds.py` answers for itself.

@@ -129,10 +129,14 @@ def find_changed_keys(before: Recipe, now: Recipe) -> set[str]:
         is_new_quarantine = part.startswith(_QUARANTINE) and part not in before
         if before.get(part) == now.get(part) or is_new_quarantine:
             continue
-        if part == _QUARANTINE:
-            keys.add("on_invalid")
-        elif part.startswith((_CHECK, _QUARANTINE)):
-            keys.add("checks")
-        else:
-            keys.add(part)
+        keys.add(name_contract_key(part))
     return keys
+
+
+def name_contract_key(part: str) -> str:
+    """Return the contract key that a part of a recipe comes from, such as `checks`."""
+    if part == _QUARANTINE:
+        return "on_invalid"
+    if part.startswith((_CHECK, _QUARANTINE)):
+        return "checks"
+    return part
