@@ -4,7 +4,6 @@ import errno
 import json
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -17,6 +16,7 @@ from tests.operations.test_rehearsal import (
     define_orders,
     define_revenue,
     describe_files,
+    move_lake_to_bucket,
     orders,
 )
 from tests.servers import s3_server
@@ -367,12 +367,8 @@ def test_a_bucket_is_only_read_with_our_own_keys_and_productions_variables(shop,
     shop.write("dkops.yaml", {"environments": {"prod": {}}})
     define_orders(shop)
     shop.run()
-    lake = Path(shop.project().settings.path("lake"))
     with s3_server(tmp_path_factory.mktemp("moto")) as s3:
-        for file in lake.rglob("*"):
-            if file.is_file():
-                s3.put(f"tables/{file.relative_to(lake)}", file.read_bytes())
-        shutil.rmtree(lake)
+        move_lake_to_bucket(shop, s3)
         prod = {
             "paths": {"lake": "s3://lake/tables", "scratch": "s3://lake/scratch"},
             "storage_options": s3.options | {"aws_session_token": "${DKOPS_TEST_NOT_SET}"},

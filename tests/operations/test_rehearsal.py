@@ -56,6 +56,15 @@ def define_revenue(shop, **keys):
     shop.consumer("site", "gold_revenue", exports=[export])
 
 
+def move_lake_to_bucket(shop, s3):
+    """Move the files of a shop's lake to s3://lake/tables."""
+    lake = Path(shop.project().settings.path("lake"))
+    for file in lake.rglob("*"):
+        if file.is_file():
+            s3.put(f"tables/{file.relative_to(lake)}", file.read_bytes())
+    shutil.rmtree(lake)
+
+
 def describe_files(folder):
     """Return the time of change of everything under a folder, and the content of each file."""
     return {
@@ -232,12 +241,8 @@ def test_a_moved_and_edited_table_is_rehearsed_and_its_data_stays(shop, tmp_path
 def test_a_lake_in_a_bucket_is_only_read(shop, tmp_path_factory):
     define_orders(shop)
     shop.run()
-    lake = Path(shop.project().settings.path("lake"))
     with s3_server(tmp_path_factory.mktemp("moto")) as s3:
-        for file in lake.rglob("*"):
-            if file.is_file():
-                s3.put(f"tables/{file.relative_to(lake)}", file.read_bytes())
-        shutil.rmtree(lake)
+        move_lake_to_bucket(shop, s3)
         environment = {"paths": {"lake": "s3://lake/tables"}, "storage_options": s3.options}
         shop.write("dkops.yaml", {"environments": {"local": environment}})
         # With versions, even an object that is written and deleted again leaves a trace.

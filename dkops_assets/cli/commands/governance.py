@@ -23,14 +23,16 @@ from dkops_assets.graph.project import Project
 
 _MAP_STYLE_OF_SUFFIX = {".json": "json", ".mmd": "mermaid", ".mermaid": "mermaid"}
 
-
-@command("check", on_error={"findings": []})
-@click.option("--domain", metavar="NAME", help="Report on this domain only.")
-@click.option(
+against_option = click.option(
     "--against",
     metavar="GIT_REF",
     help="Also report breaking changes since this commit, branch or tag.",
 )
+
+
+@command("check", on_error={"findings": []})
+@click.option("--domain", metavar="NAME", help="Report on this domain only.")
+@against_option
 @click.option(
     "--format",
     "style",

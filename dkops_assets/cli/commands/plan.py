@@ -11,7 +11,7 @@ from contextlib import closing
 
 import click
 
-from dkops_assets.cli.commands.governance import compare_with_ref
+from dkops_assets.cli.commands.governance import against_option, compare_with_ref
 from dkops_assets.cli.commands.plan_output import (
     PlanReport,
     TableReport,
@@ -41,11 +41,7 @@ _entities_argument = click.argument("names", nargs=-1, metavar="[ENTITY]...")
     is_flag=True,
     help="Also show the rows, checks and files that the next run would change.",
 )
-@click.option(
-    "--against",
-    metavar="GIT_REF",
-    help="Also report breaking changes since this commit, branch or tag.",
-)
+@against_option
 @click.option(
     "--format",
     "style",
