@@ -175,6 +175,8 @@ class DeltaIOManager(dg.ConfigurableIOManager):
     """
 
     spark: dg.ResourceDependency[SparkResource]
+    # The code location's asset keys, which `map_spec` may have changed. Default: the usual ones.
+    names: dg.ResourceDependency[DagsterNames | None] = None
 
     def materialize(self, entity: Entity, options: RunOptions) -> Outcome:
         """Run the flow of an asset that was built from contracts, and return the outcome.
@@ -228,7 +230,7 @@ class DeltaIOManager(dg.ConfigurableIOManager):
     def _find_entity(self, asset: dg.AssetKey, contract: Any) -> Entity:
         """Return an asset's entity: by its key, else by its metadata `contract`, else by name."""
         project = self.spark.project
-        names = DagsterNames(project.graph)
+        names = self.names or DagsterNames(project.graph)
         for key, entity in project.graph.entities.items():
             if names.asset_key(key) == asset:
                 return entity
