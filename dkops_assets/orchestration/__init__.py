@@ -6,6 +6,7 @@
 - `scope.py`: which entities one code location defines, runs and watches.
 - `names.py`: the Dagster name of each of them.
 - `specs.py`: how assets and checks are described. Nothing there runs anything.
+- `spec_mapping.py`: how a user's hook changes those descriptions.
 - `assets.py`: what their steps do, with the resources in `resources.py`.
 - `results.py`: how a step's result is reported to Dagster.
 - `jobs.py` and `sensors/`: what starts runs, and what alerts.

@@ -4,6 +4,7 @@ This module's path is written in users' YAML, so it must not move.
 """
 
 import os
+from typing import Annotated
 
 import dagster as dg
 from pydantic import BaseModel, Field
@@ -11,6 +12,7 @@ from pydantic import BaseModel, Field
 from dkops_assets.authoring.starter import start_project
 from dkops_assets.contracts.settings import is_project
 from dkops_assets.orchestration.definitions import build_definitions
+from dkops_assets.orchestration.spec_mapping import MapSpec
 
 
 class _ScaffoldOptions(BaseModel):
@@ -42,6 +44,12 @@ class DkopsProjectComponent(dg.Component, dg.Model, dg.Resolvable):
     project: str = Field(description="The folder that holds dkops.yaml, relative to this file.")
     env: str | None = Field(default=None, description="The environment in dkops.yaml.")
     domain: str | None = Field(default=None, description="Load only this domain.")
+    map_spec: Annotated[MapSpec | None, dg.Resolver.default(model_field_type=str | None)] = Field(
+        default=None,
+        description='A template variable, as "{{ name }}": a function from AssetSpec to AssetSpec.',
+    )
 
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
-        return build_definitions(context.path / self.project, env=self.env, domain=self.domain)
+        return build_definitions(
+            context.path / self.project, env=self.env, domain=self.domain, map_spec=self.map_spec
+        )

@@ -4,7 +4,6 @@ Users call `build_definitions`. `dkops run` calls `build_scope_definitions`, to 
 step. A scope is the part of a project that one code location defines.
 """
 
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -44,6 +43,7 @@ from dkops_assets.orchestration.sensors.delivery_sensors import (
     build_delivery_sensor,
     build_landing_sensor,
 )
+from dkops_assets.orchestration.spec_mapping import MapSpec, SpecMapping
 from dkops_assets.orchestration.specs import (
     build_consumer_spec,
     build_landing_spec,
@@ -57,6 +57,7 @@ def build_definitions(
     env: str | None = None,
     domain: str | None = None,
     assets: Sequence[dg.AssetsDefinition] = (),
+    map_spec: MapSpec | None = None,
 ) -> dg.Definitions:
     """Return a project's assets, checks, jobs, sensors, schedules and resources.
 
@@ -71,9 +72,12 @@ def build_definitions(
         domain: Define only this domain, for a code location of its own.
         assets: Hand-written assets. They get the resources, and take the place of the external
             assets whose keys they have.
+        map_spec: Is given the spec of each asset that the contracts define, and returns the spec
+            to use, for example with another key, group, tags or owners.
 
     Raises:
-        ContractError: The project cannot be loaded, or has no such domain.
+        ContractError: The project cannot be loaded, or has no such domain, or `map_spec` has
+            changed what it may not.
     """
     if not isinstance(project, Project):
         project = load_for_running(project, env, domain)
@@ -86,8 +90,28 @@ def build_definitions(
     hand_written: set[dg.AssetKey] = set()
     for asset in assets:
         hand_written.update(asset.keys)
-    scope = Scope(project, domain, frozenset(hand_written))
+    spec_mapping = SpecMapping(map_spec, _list_default_specs(project)) if map_spec else None
+    scope = Scope(project, domain, frozenset(hand_written), spec_mapping)
     return dg.Definitions.merge(build_scope_definitions(scope), dg.Definitions(assets=assets))
+
+
+def _list_default_specs(project: Project) -> list[dg.AssetSpec]:
+    """Return the spec of each asset of all domains, as a location reads other domains' tables too.
+
+    A table that is read from another project has a spec with only its key and group.
+    """
+    scope = Scope(project)
+    specs: dict[dg.AssetKey, dg.AssetSpec] = {}
+    for key in project.graph.readers:
+        if key.domain not in project.graph.domains:
+            group = scope.names.group_name(key.domain)
+            specs[scope.asset_key(key)] = dg.AssetSpec(scope.asset_key(key), group_name=group)
+    for asset in _build_assets(scope, observer=None):
+        if isinstance(asset, dg.AssetSpec):
+            specs[asset.key] = asset
+        else:
+            specs |= {spec.key: spec for spec in asset.specs}
+    return list(specs.values())
 
 
 def build_scope_definitions(
@@ -101,9 +125,9 @@ def build_scope_definitions(
         verbose: Show Spark's log.
     """
     spark = SparkResource(project=scope.project, verbose=verbose)
-    # The assets link to their files, which Dagster has in beta.
-    with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
-        assets = list(_build_assets(scope, observer))
+    assets = list(_build_assets(scope, observer))
+    if scope.spec_mapping:
+        assets = list(dg.map_asset_specs(scope.spec_mapping.apply, assets))
     return dg.Definitions(
         assets=assets,
         jobs=[*build_domain_jobs(scope), *build_caller_jobs(scope), build_maintain_job(scope)],
@@ -111,7 +135,7 @@ def build_scope_definitions(
         sensors=list(_build_sensors(scope)),
         resources={
             SPARK_RESOURCE: spark,
-            IO_MANAGER: DeltaIOManager(spark=spark),
+            IO_MANAGER: DeltaIOManager(spark=spark, names=scope.names),
             RUN_RESOURCE: RunResource(),
         },
         executor=dg.in_process_executor,  # A process for each step would start a JVM for each.

@@ -7,7 +7,7 @@ and underscores. Dagster's history is stored under these names, so they must nev
 import keyword
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from hashlib import sha256
 
 from dagster import AssetKey
@@ -70,7 +70,9 @@ class DagsterNames:
     agree on them.
     """
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, new_keys: Mapping[AssetKey, AssetKey] | None = None) -> None:
+        """Work out the names. `new_keys` has the keys that a user's `map_spec` gives the assets."""
+        self._new_keys = new_keys or {}
         keys = {*graph.entities, *graph.readers}
         domains = {key.domain for key in keys} | set(graph.domains)
         consumer_names = [consumer.name for consumer in graph.consumers]
@@ -83,6 +85,11 @@ class DagsterNames:
         self._ops = simplify_distinctly(f"{key.domain}__{key.entity}" for key in nodes)
 
     def asset_key(self, key: Key) -> AssetKey:
+        """Return the key of a table's or a consumer's asset."""
+        default_key = self._default_key(key)
+        return self._new_keys.get(default_key, default_key)
+
+    def _default_key(self, key: Key) -> AssetKey:
         """Return `domain/entity` for a table, and `domain/consumers/name` for a consumer.
 
         A consumer is a reader outside the lake, such as a website. Its `key.entity` starts with
@@ -106,8 +113,9 @@ class DagsterNames:
     def landing_key(self, entity: Entity) -> AssetKey:
         """Return the key of the external asset that stands for what a Bronze flow reads."""
         assert entity.kind.ingest
-        domain, name = self.asset_key(entity.key).path
-        return AssetKey([domain, "landing", f"landing_{name.removeprefix('bronze_')}"])
+        domain, name = self._default_key(entity.key).path
+        default_key = AssetKey([domain, "landing", f"landing_{name.removeprefix('bronze_')}"])
+        return self._new_keys.get(default_key, default_key)
 
     def op_name(self, key: Key) -> str:
         """Return the name of an entity's op, which is also that of its step and of its pool."""

@@ -17,6 +17,7 @@ from dkops_assets.governance.report import Report
 from dkops_assets.graph.model import Consumer, Entity, Input, Key
 from dkops_assets.graph.project import Project
 from dkops_assets.orchestration.names import DagsterNames
+from dkops_assets.orchestration.spec_mapping import SpecMapping
 
 
 @dataclass(frozen=True)
@@ -45,15 +46,18 @@ class Scope:
         project: The whole project.
         domain: The only domain to define, or None for all.
         hand_written: The keys of the user's own assets, which replace external entities.
+        spec_mapping: What the user's `map_spec` makes of each asset, if there is such a hook.
     """
 
     project: Project
     domain: str | None = None
     hand_written: frozenset[AssetKey] = frozenset()
+    spec_mapping: SpecMapping | None = None
 
     @cached_property
     def names(self) -> DagsterNames:
-        return DagsterNames(self.project.graph)
+        new_keys = self.spec_mapping.new_keys if self.spec_mapping else None
+        return DagsterNames(self.project.graph, new_keys)
 
     @property
     def report(self) -> Report:

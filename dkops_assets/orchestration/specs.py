@@ -286,9 +286,10 @@ def _describe_column(comment: str, sources: tuple[tuple[Key, str], ...]) -> str 
 
 def _link_files(project: Project, files: list[Path]) -> dg.CodeReferencesMetadataValue:
     """Return the metadata by which Dagster's UI opens these files in an editor, each once."""
-    return dg.CodeReferencesMetadataValue(
-        code_references=[
+    # Dagster has such links in beta.
+    with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+        links = [
             dg.LocalFileCodeReference(file_path=str(file), line_number=1, label=project.label(file))
             for file in dict.fromkeys(files)
         ]
-    )
+        return dg.CodeReferencesMetadataValue(code_references=links)

@@ -32,6 +32,13 @@ import dagster as dg
 
 defs = dg.load_from_defs_folder(path_within_project=Path(__file__).parent)
 """
+TEMPLATE_VARS = """
+import dagster as dg
+
+@dg.template_var
+def conventions():
+    return lambda spec: spec.replace_attributes(key=spec.key.with_prefix("lake"))
+"""
 
 
 def test_a_scaffolded_component_passes_dg_check_defs(tmp_path):
@@ -57,7 +64,10 @@ def test_a_scaffolded_component_passes_dg_check_defs(tmp_path):
     status, said = dg("check", "defs")
     assert status == 0, said
     shop.bronze("orders", "id LONG")
-    assert "contracts/bronze_orders" in dg("list", "defs", "--json")[1]
+    team.write("team/defs/shop/template_vars.py", TEMPLATE_VARS)
+    with (tmp_path / "team/defs/shop/defs.yaml").open("a") as file:
+        file.write('  map_spec: "{{ conventions }}"\ntemplate_vars_module: .template_vars\n')
+    assert "lake/contracts/bronze_orders" in dg("list", "defs", "--json")[1]
     shop.bronze("orders", "id LONG", load_typ="full")
     status, said = dg("check", "defs")
     assert status != 0 and "load_type" in said
