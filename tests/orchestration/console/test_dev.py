@@ -1,119 +1,56 @@
-"""The real `dkops dev`, and Dagster's UI in a browser.
-
-DKOPS_SCREENSHOTS names a folder to keep pictures in.
-"""
+"""The real `dkops dev` and daemon: deliveries reach Gold, and stopping leaves nothing behind."""
 
 import os
 import shutil
 import signal
-import subprocess
 import sys
-import time
-from contextlib import contextmanager
 from decimal import Decimal
-from pathlib import Path
 
 import dagster as dg
 import psutil
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
-from tests.servers import free_port, has_ended
-from tests.support import DKOPS, REPOSITORY, Shop, jsonl
+from tests.orchestration.console.browser import open_page, sees
+from tests.orchestration.console.deployments import EXAMPLE, copy_example, dkops_dev, running
+from tests.servers import free_port, has_ended, wait_until
+from tests.support import Shop, jsonl
 
 pytestmark = pytest.mark.integration
 
-EXAMPLE = REPOSITORY / "contracts"
 
-
-def until(condition, process, seconds=600):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert process.poll() is None and time.monotonic() < deadline
-        time.sleep(0.5)
-    return value
-
-
-def survivors(processes):
+def list_survivors(processes):
     return [process for process in processes if not has_ended(process)]
 
 
-@contextmanager
-def running(command, output, **options):
-    with output.open("w") as file:
-        process = subprocess.Popen(command, stdout=file, stderr=subprocess.STDOUT, **options)
-    try:
-        yield process
-    finally:
-        process.terminate()
-        process.wait(90)
-        print(output.read_text())
-
-
-@contextmanager
-def dev(shop):
-    port, output = free_port(), shop.root.parent / "dev.txt"
-    with running([DKOPS, "dev", "--project", shop.root, "--port", str(port)], output) as process:
-        process.url, process.said = f"http://127.0.0.1:{port}", output.read_text
-        until(lambda: process.url in process.said(), process)
-        with dg.DagsterInstance.from_config(str(shop.root / ".dkops/dagster")) as instance:
-            yield process, instance
-
-
-@contextmanager
-def browser_page(url):
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(base_url=url, viewport={"width": 1600, "height": 900})
-        page.route(lambda address: not address.startswith(url), lambda route: route.abort())
-        yield page
-
-
-def sees(page, path, picture, *texts):
-    page.goto(path)
-    try:
-        for text in texts:
-            expect(page.get_by_text(text).locator("visible=true").first).to_be_visible(
-                timeout=90_000
-            )
-    finally:
-        if folder := os.environ.get("DKOPS_SCREENSHOTS"):
-            page.wait_for_timeout(4000)
-            page.screenshot(path=Path(folder, f"{picture}.png"))
+def list_statuses(console):
+    return [run["status"] for run in console.runs()]
 
 
 def test_deliveries_reach_gold_and_show_in_the_ui(tmp_path):
-    left_out = shutil.ignore_patterns(".*", "landing", "by_hand")
-    shop = Shop(shutil.copytree(EXAMPLE, tmp_path / "shop", ignore=left_out))
-    with dev(shop) as (process, instance):
+    shop = copy_example(tmp_path / "shop", "landing", "by_hand")
+    with dkops_dev(shop) as console:
 
-        def finished():
-            runs = instance.get_runs()
-            assert not [run for run in runs if run.is_failure], instance.all_logs(runs[0].run_id)[
-                -5:
-            ]
-            return all(run.is_finished for run in runs)
+        def has_loaded_the_next_delivery():
+            assert "FAILURE" not in list_statuses(console), console.failed_checks()
+            sold = shop.rows("gold_best_sellers", "sku units")
+            return console.is_idle() and ("TEA-250", 1) in sold
 
         for folder in ("landing", "sales/by_hand"):
             shutil.copytree(EXAMPLE / folder, shop.root / folder)
-        orders = dg.AssetKey(["sales", "bronze_orders_raw"])
-        first = until(lambda: instance.get_latest_materialization_event(orders), process)
+        console.wait_until(lambda: console.materialization("sales/bronze_orders_raw"), "Bronze")
         shutil.copytree(
             EXAMPLE / "next_delivery/orders", shop.root / "landing/orders", dirs_exist_ok=True
         )
-        assert not instance.get_run_by_id(first.run_id).is_finished
+        assert not console.is_idle()
 
-        until(
-            lambda: finished() and ("TEA-250", 1) in shop.rows("gold_best_sellers", "sku units"),
-            process,
-        )
+        console.wait_until(has_loaded_the_next_delivery, "the delivery that landed during a run")
         revenue = shop.rows("gold_daily_revenue", "origin revenue")
         assert sum(amount for origin, amount in revenue if origin == "web_shop") == Decimal(
             "479.60"
         )
         assert sum(amount for origin, amount in revenue if origin == "by_hand") == Decimal("185.00")
 
-        with browser_page(process.url) as page:
+        with open_page(console) as page:
             graph = "/asset-groups?expanded=global@global:sales,global@global:marketing"
             sees(page, graph, "graph", "landing_orders_raw", "silver_orders", "gold_best_sellers")
             sees(
@@ -149,7 +86,7 @@ def test_deliveries_reach_gold_and_show_in_the_ui(tmp_path):
                 "landing/products/bad.csv",
                 "SKU;Product name;Category;List price\nX-1;Broken;tea;free\n",
             )
-            until(lambda: any(run.is_failure for run in instance.get_runs(limit=1)), process)
+            console.wait_until(lambda: "FAILURE" in list_statuses(console), "the refusal")
             products = "/assets/sales/bronze_products_raw?view=checks&checkDetail=schema"
             sees(
                 page,
@@ -168,17 +105,9 @@ def test_deliveries_reach_gold_and_show_in_the_ui(tmp_path):
             )
 
             (shop.root / "marketing/consumers/website.yaml").unlink()
-            until(lambda: "[gold_is_read]" in process.said(), process)
-            governance = dg.AssetCheckKey(
-                dg.AssetKey(["marketing", "gold_best_sellers"]), "governance"
-            )
-            until(
-                lambda: (
-                    "FAILED"
-                    in str(instance.get_latest_asset_check_evaluation_record(governance).status)
-                ),
-                process,
-            )
+            console.wait_until(lambda: "[gold_is_read]" in console.log.read_text(), "the finding")
+            governance = ("marketing/gold_best_sellers", "governance")
+            console.wait_until(lambda: governance in console.failed_checks(), "the failed check")
             sees(
                 page,
                 "/assets/marketing/gold_best_sellers?view=checks&checkDetail=governance",
@@ -187,11 +116,12 @@ def test_deliveries_reach_gold_and_show_in_the_ui(tmp_path):
             )
 
         assert "already running" in shop.command("dev", "--port", free_port(), status=1).stderr
+        [process] = console.processes
         children = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(signal.SIGINT)
         assert process.wait(90) == 0
-        assert survivors(children) == []
-        assert "Traceback" not in process.said()
+        assert list_survivors(children) == []
+        assert "Traceback" not in console.log.read_text()
 
 
 @pytest.mark.long
@@ -200,21 +130,16 @@ def test_a_new_contract_is_loaded_and_a_killed_dev_leaves_nothing_running_and_lo
 ):
     shop = Shop(tmp_path / "shop")
     shop.bronze("old", "id LONG")
-    with dev(shop) as (process, instance):
+    with dkops_dev(shop) as console:
         shop.bronze("new", "id LONG")
         shop.land("new/1.json", jsonl({"id": 1}))
-        until(
-            lambda: any(run.status == dg.DagsterRunStatus.STARTED for run in instance.get_runs()),
-            process,
-        )
+        console.wait_until(lambda: "STARTED" in list_statuses(console), "a run")
+        [process] = console.processes
         children = psutil.Process(process.pid).children(recursive=True)
         process.kill()
-        deadline = time.monotonic() + 120
-        while survivors(children):
-            assert time.monotonic() < deadline, survivors(children)
-            time.sleep(0.5)
-    with dev(shop) as (process, instance):
-        until(lambda: any(run.is_success for run in instance.get_runs()), process)
+        wait_until(lambda: not list_survivors(children), "Dagster to stop", seconds=120)
+    with dkops_dev(shop) as console:
+        console.wait_until(lambda: "SUCCESS" in list_statuses(console), "the run to be repeated")
     assert shop.rows("bronze_new", "id") == [(1,)]
 
 
@@ -260,10 +185,12 @@ def test_new_gold_in_one_code_location_triggers_its_reader_in_another(tmp_path):
             tmp_path / "daemon.txt",
             cwd=shop.root,
             env=os.environ | {"DAGSTER_HOME": str(home)},
-        ) as daemon,
+        ),
     ):
         shop.land("orders/1.json", jsonl({"id": 1}, {"id": 2}))
-        until(lambda: sum(run.is_success for run in instance.get_runs()) == 2, daemon)
+        wait_until(
+            lambda: sum(run.is_success for run in instance.get_runs()) == 2, "two runs", 600, 0.5
+        )
         locations = [run.remote_job_origin.location_name for run in instance.get_runs()]
     assert locations == ["ads_location.py", "sales_location.py"]
     assert shop.rows("gold_double", "n") == [(4,)]

@@ -1,0 +1,206 @@
+"""Asks a running Dagster webserver what its UI shows, and launches runs as the UI does."""
+
+import json
+import urllib.request
+from dataclasses import dataclass
+
+from tests.servers import wait_until
+
+_METADATA = """
+metadataEntries {
+  label
+  ... on TextMetadataEntry { text }
+  ... on MarkdownMetadataEntry { mdStr }
+  ... on IntMetadataEntry { intValue }
+  ... on BoolMetadataEntry { boolValue }
+  ... on PathMetadataEntry { path }
+  ... on JsonMetadataEntry { jsonString }
+  ... on TableMetadataEntry { table { records } }
+}
+"""
+_CHECKS = """
+assetChecksOrError { ... on AssetChecks { checks {
+  name
+  executionForLatestMaterialization { status evaluation { description METADATA } }
+} } }
+""".replace("METADATA", _METADATA)
+_RUN_MESSAGES = """
+query ($id: ID!) { logsForRun(runId: $id, limit: 1000) { ... on EventConnection { events {
+  ... on MessageEvent { message }
+  ... on ExecutionStepFailureEvent { error { message } }
+  ... on RunFailureEvent { error { message } }
+} } } }
+"""
+_REPOSITORIES = """
+{ repositoriesOrError { ... on RepositoryConnection { nodes { name location { name } } } } }
+"""
+_LAUNCH = """
+mutation ($parameters: ExecutionParams!) { launchRun(executionParams: $parameters) {
+  ... on LaunchRunSuccess { run { runId } }
+  ... on RunConfigValidationInvalid { errors { message } }
+  ... on Error { message }
+} }
+"""
+_FINAL_STATUSES = ("SUCCESS", "FAILURE", "CANCELED")
+
+
+@dataclass(frozen=True)
+class Check:
+    """A check as an asset's page shows it.
+
+    Attributes:
+        status: Such as SUCCEEDED or FAILED, or None if the page says "not evaluated".
+        text: The description and the metadata of the result.
+    """
+
+    status: str | None
+    text: str
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run: its status, such as SUCCESS, and all that its page logs."""
+
+    status: str
+    text: str
+
+
+class Console:
+    """A running webserver with one code location. Assets are named as in "sales/silver_orders".
+
+    Attributes:
+        url: The address of the UI.
+        processes: The servers. A wait fails as soon as one of them has stopped.
+        log: The file to which the servers write.
+    """
+
+    def __init__(self, url, processes, log):
+        self.url = url
+        self.processes = processes
+        self.log = log
+
+    def wait_until(self, condition, what, seconds=400):
+        """Return the first true result of `condition`, or fail with `what` after `seconds`."""
+
+        def holds():
+            assert all(process.poll() is None for process in self.processes), "Dagster stopped"
+            return condition()
+
+        return wait_until(holds, what, seconds, pause=0.5)
+
+    def ask(self, query, **variables):
+        """Return the data with which the webserver answers a GraphQL query."""
+        body = json.dumps({"query": query, "variables": variables}).encode()
+        headers = {"Content-Type": "application/json"}
+        request = urllib.request.Request(f"{self.url}/graphql", body, headers)
+        with urllib.request.urlopen(request, timeout=300) as response:
+            answer = json.load(response)
+        assert "errors" not in answer, answer["errors"]
+        return answer["data"]
+
+    def assets(self, fields):
+        """Return some GraphQL fields of every asset in the graph, by the asset's name."""
+        nodes = self.ask(f"{{ assetNodes {{ assetKey {{ path }} {fields} }} }}")["assetNodes"]
+        return {"/".join(node["assetKey"]["path"]): node for node in nodes}
+
+    def asset(self, name, fields):
+        """Return some GraphQL fields of one asset. They are missing if it is not in the graph."""
+        selection = f"... on AssetNode {{ {fields} }}"
+        query = (
+            f"query ($key: AssetKeyInput!) {{ assetNodeOrError(assetKey: $key) {{ {selection} }} }}"
+        )
+        return self.ask(query, key={"path": name.split("/")})["assetNodeOrError"]
+
+    def unsynced(self):
+        """Return the names of the assets that have the label Unsynced."""
+        nodes = self.assets("staleStatus")
+        return {name for name, node in nodes.items() if node["staleStatus"] == "STALE"}
+
+    def checks(self, name):
+        """Return an asset's checks by their names."""
+        return _read_checks(self.asset(name, _CHECKS))
+
+    def failed_checks(self):
+        """Return the text of each check that is not green or grey, by its asset and its name."""
+        failed = {}
+        for asset, node in self.assets(_CHECKS).items():
+            for name, check in _read_checks(node).items():
+                if check.status in ("FAILED", "EXECUTION_FAILED"):
+                    failed[asset, name] = check.text
+        return failed
+
+    def materialization(self, name):
+        """Return the metadata of an asset's latest materialization, or None if it has none."""
+        node = self.asset(name, f"assetMaterializations(limit: 1) {{ {_METADATA} }}")
+        events = node.get("assetMaterializations")
+        return _read_metadata(events[0]) if events else None
+
+    def runs(self):
+        """Return the `runId`, `jobName` and `status` of every run, the newest first."""
+        query = "{ runsOrError { ... on Runs { results { runId jobName status } } } }"
+        return self.ask(query)["runsOrError"]["results"]
+
+    def is_idle(self):
+        """Tell whether every run has finished."""
+        return all(run["status"] in _FINAL_STATUSES for run in self.runs())
+
+    def wait_for_run(self, run_id):
+        """Wait until a run has finished, and return it."""
+
+        def find_final_status():
+            [status] = [run["status"] for run in self.runs() if run["runId"] == run_id]
+            return status if status in _FINAL_STATUSES else None
+
+        status = self.wait_until(find_final_status, f"the end of run {run_id}")
+        messages = []
+        for event in self.ask(_RUN_MESSAGES, id=run_id)["logsForRun"]["events"]:
+            messages.append(event["message"])
+            if event.get("error"):
+                messages.append(event["error"]["message"])
+        return Run(status, "\n".join(messages))
+
+    def launch(self, job, config=None, **selector):
+        """Launch a job as the launchpad does, and return the run when it has finished."""
+        [repository] = self.ask(_REPOSITORIES)["repositoriesOrError"]["nodes"]
+        selector |= {
+            "jobName": job,
+            "repositoryName": repository["name"],
+            "repositoryLocationName": repository["location"]["name"],
+        }
+        parameters = {"selector": selector, "runConfigData": config or {}}
+        launched = self.ask(_LAUNCH, parameters=parameters)["launchRun"]
+        assert "run" in launched, launched
+        return self.wait_for_run(launched["run"]["runId"])
+
+    def materialize(self, *names, config=None):
+        """Materialize assets as the UI's button does, and return the run when it has finished."""
+        keys = [{"path": name.split("/")} for name in names]
+        return self.launch("__ASSET_JOB", config, assetSelection=keys)
+
+    def reload(self):
+        """Do what the UI's button "Reload definitions" does."""
+        self.ask("mutation { reloadWorkspace { __typename } }")
+
+
+def _read_checks(node):
+    """Return the checks of an asset's GraphQL node, by their names."""
+    checks = {}
+    for check in node.get("assetChecksOrError", {}).get("checks", []):
+        execution = check["executionForLatestMaterialization"] or {}
+        evaluation = execution.get("evaluation")
+        texts = []
+        if evaluation:
+            texts = [evaluation["description"] or "", *_read_metadata(evaluation).values()]
+        checks[check["name"]] = Check(execution.get("status"), "\n".join(map(str, texts)))
+    return checks
+
+
+def _read_metadata(event):
+    """Return an event's metadata by label. A table becomes a list of dictionaries."""
+    metadata = {}
+    for entry in event["metadataEntries"]:
+        values = [value for field, value in entry.items() if field != "label"]
+        if "table" in entry:
+            values = [[json.loads(record) for record in entry["table"]["records"]]]
+        metadata[entry["label"]] = values[0] if values else None
+    return metadata
