@@ -6,13 +6,23 @@ from dkops_assets.bronze.staging.placement import may_use_executors
 from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity
-from dkops_assets.graph.technical_columns import HISTORY, technical_columns
+from dkops_assets.graph.technical_columns import (
+    FILE_ID,
+    HISTORY,
+    ROW,
+    SOURCE_FILE,
+    technical_columns,
+)
+from dkops_assets.state.masks import REASON_WITHOUT_VALUES, list_hidden_columns
 from dkops_assets.tables.snapshot import Snapshot, open_table
 
 _MAX_ROWS = 5
 _MAX_COLUMNS = 30
 _MAX_VALUE_LENGTH = 100
+_MAX_RECORD_LENGTH = 300
 _LARGE_FILE_BYTES = 4 * 2**20
+
+TextRow = dict[str, str | None]
 
 
 @dataclass(frozen=True)
@@ -22,24 +32,68 @@ class TableSample:
     Attributes:
         rows: A few rows, with their values as short text. Empty for a private or deferred one.
         quarantined: The number of records in the table's quarantine.
+        quarantined_rows: The newest of those records, as far as they are safe to show.
     """
 
-    rows: list[dict[str, str | None]]
+    rows: list[TextRow]
     quarantined: int
+    quarantined_rows: list[TextRow]
 
 
 def sample_table(engine: Engine, entity: Entity) -> TableSample:
-    """Return a few rows of an entity's table that are safe to show, and its quarantine's size."""
+    """Return a few rows of an entity's table that are safe to show, and of its quarantine."""
     if entity.is_view:  # Evaluating it would start Spark in a run that has nothing to do.
-        return TableSample([], 0)
+        return TableSample([], 0, [])
+    with engine.errors(masked=True):
+        entity = engine.project.locate(entity)
+        return TableSample(_read_first_rows(engine, entity), *sample_quarantine(engine, entity))
+
+
+def sample_quarantine(engine: Engine, entity: Entity) -> tuple[int, list[TextRow]]:
+    """Return the size of an entity's quarantine, and its newest records as short text.
+
+    A raw record has every value of its source, and a reason may quote one. So where any value is
+    hidden, the record is left out, and the reason only names the first column or check that failed.
+    """
     with engine.errors(masked=True):
         entity = engine.project.locate(entity)
         quarantine = open_table(engine, entity.quarantine)
-        rows = _read_first_rows(engine, entity)
-        return TableSample(rows, quarantine.row_count if quarantine else 0)
+        if not quarantine:
+            return 0, []
+        if not quarantine.row_count or engine.project.is_deferred(entity):
+            return quarantine.row_count, []
+        columns = ", ".join(_select_quarantine_columns(engine, entity, quarantine))
+        order = [name for name in ("_quarantined_at", FILE_ID, ROW) if quarantine.column(name)]
+        newest_first = ", ".join(f"{name} DESC" for name in order)
+        rows = quarantine.query(
+            f"SELECT {columns} FROM t ORDER BY {newest_first} LIMIT {_MAX_ROWS}"
+        )
+    # Gold's rows come from no file, for example.
+    filled = [name for name in rows[0] if any(row[name] is not None for row in rows)]
+    return quarantine.row_count, [
+        {name: format_value(engine, row[name], _MAX_RECORD_LENGTH) for name in filled}
+        for row in rows
+    ]
 
 
-def _read_first_rows(engine: Engine, entity: Entity) -> list[dict[str, str | None]]:
+def _select_quarantine_columns(engine: Engine, entity: Entity, quarantine: Snapshot) -> list[str]:
+    """Return SQL for the columns of a quarantine that may be shown, under the names to show."""
+    masked = list_hidden_columns(engine, entity)
+    may_show_values = (
+        not masked
+        and not engine.privacy.touches_hidden(entity)
+        and engine.privacy.select_preview_columns(entity, ["_record"])
+    )
+    columns = ["_reason AS reason" if may_show_values else f"{REASON_WITHOUT_VALUES} AS reason"]
+    for name, label in ((SOURCE_FILE, "file"), (FILE_ID, "delivery"), (ROW, "record_number")):
+        if quarantine.column(name) and name not in masked:
+            columns.append(f"{name} AS {label}")
+    if may_show_values:
+        columns.append("_record AS record")
+    return columns
+
+
+def _read_first_rows(engine: Engine, entity: Entity) -> list[TextRow]:
     """Return a table's first rows as text, without its hidden and technical columns."""
     # A run reads no rows of a table that it only defers.
     if engine.project.is_deferred(entity) or engine.privacy.hidden(entity).everything:
@@ -57,15 +111,17 @@ def _read_first_rows(engine: Engine, entity: Entity) -> list[dict[str, str | Non
         table = replace(table, native=None)  # without its `deltalake` handle, Spark reads it
     rows = []
     for row in table.first_rows(columns[:_MAX_COLUMNS], _MAX_ROWS):
-        rows.append({name: _format_value(engine, value) for name, value in row.items()})
+        rows.append({name: format_value(engine, value) for name, value in row.items()})
     return rows
 
 
-def _format_value(engine: Engine, value: object) -> str | None:
+def format_value(engine: Engine, value: object, longest: int = _MAX_VALUE_LENGTH) -> str | None:
     """Return a value as short text with no secret in it. A null stays None."""
     if value is None:
         return None
-    return engine.settings.redact(str(value))[:_MAX_VALUE_LENGTH]
+    # A file's name need not be valid Unicode, which Dagster's database may insist on.
+    text = str(value).encode(errors="replace").decode()
+    return engine.settings.redact(text)[:longest]
 
 
 def _is_better_read_by_executors(engine: Engine, table: Snapshot) -> bool:

@@ -38,6 +38,7 @@ CONTROL_COLUMNS = {
     "notes": STRING,
     "entity": STRING,
 }
+_MOST_RECENT_ERRORS = 50
 _PURGED = "Its messages were purged, as they may have quoted rows."
 _HIDDEN = "Its messages are hidden, as they may quote values that were masked or restricted since."
 # SQL that is true for a run whose notes hold an error or a warning, and not just its status.
@@ -147,6 +148,24 @@ def read_last_runs(engine: Engine) -> dict[Key, dict[str, Any]]:
     rank = "row_number() OVER (PARTITION BY pipeline, entity ORDER BY finished_at DESC)"
     rows = table.query(f"SELECT * FROM (SELECT *, {rank} AS place FROM t) ranked WHERE place = 1")
     return {Key(row["pipeline"], row["entity"]): row for row in rows}
+
+
+def read_recent_errors(engine: Engine, entity: Entity) -> list[str]:
+    """Return the distinct errors of an entity's last failed runs, newest first.
+
+    An error that may quote a value which is hidden today is left out.
+    """
+    table = open_control_table(engine)
+    if not table:
+        return []
+    is_safe = build_safe_text_condition("finished_at", values_hidden_since(engine, entity))
+    domain, name = (part.replace("'", "''") for part in entity.key)
+    rows = table.query(
+        "SELECT notes, max(finished_at) AS last_time FROM t "
+        f"WHERE pipeline = '{domain}' AND entity = '{name}' AND status = 'FAILED' AND {is_safe} "
+        f"GROUP BY notes ORDER BY last_time DESC LIMIT {_MOST_RECENT_ERRORS}"
+    )
+    return [row["notes"] for row in rows]
 
 
 def open_control_table(engine: Engine) -> Snapshot | None:

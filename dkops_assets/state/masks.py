@@ -22,6 +22,9 @@ from dkops_assets.graph.technical_columns import (
 )
 from dkops_assets.tables.staging import own_state_folder
 
+# SQL for a quarantined record's reason with only its first subject, as in `email: ***`.
+REASON_WITHOUT_VALUES = "concat(split_part(coalesce(_reason, ''), ':', 1), ': ***')"
+
 _RECORD_FILE = "masks.json"
 # Later than every text: none is safe yet.
 _END_OF_TIME = datetime.max.replace(tzinfo=UTC)
@@ -159,12 +162,11 @@ def select_quarantine_with_masks(engine: Engine, entity: Entity, names: Iterable
     """
     masked = list_masked_quarantine_columns(engine, entity)
     is_safe = build_safe_text_condition("_quarantined_at", masks_applied_since(engine, entity))
-    subject_only = "concat(split_part(coalesce(_reason, ''), ':', 1), ': ***')"
     expressions = []
     for name in names:
         if name == "_reason":
             expressions.append(
-                f"CASE WHEN {is_safe} THEN _reason ELSE {subject_only} END AS {name}"
+                f"CASE WHEN {is_safe} THEN _reason ELSE {REASON_WITHOUT_VALUES} END AS {name}"
             )
         else:
             expressions.append(_select_column(name, name.lower() in masked))

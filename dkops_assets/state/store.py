@@ -18,6 +18,7 @@ from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.table_references import TableReference
 from dkops_assets.state.cursors import Cursor
 from dkops_assets.state.ledger.model import Ledger
+from dkops_assets.storage.files import FileInfo
 from dkops_assets.tables.staging import own_state_folder
 from dkops_assets.validation.outcome import CheckResult
 
@@ -144,6 +145,11 @@ def load_visible_state(engine: Engine, entity: Entity) -> State | None:
     if engine.project.is_deferred(entity):
         return load_referenced_state(engine, engine.project.reference_to(entity))
     return load_state(engine, entity.key)
+
+
+def stat_visible_state(engine: Engine, entity: Entity) -> FileInfo | None:
+    """Return the size and time of the file that `load_visible_state` reads, if there is one."""
+    return engine.storage.stat(f"{engine.project.reference_to(entity).state_folder}/{_STATE_FILE}")
 
 
 def stored_ledger(engine: Engine, entity: Entity) -> Ledger:

@@ -101,20 +101,20 @@ def _list_unloaded(
     for name, records in ledger.unloaded.items():
         for record in records:
             is_due = waiting_digests.get(name) == record.digest
-            is_admitted = record.fate == "refused" and _is_admitted(ledger, record.id, is_snapshot)
+            is_let_in = record.fate == "refused" and is_admitted(ledger, record.id, is_snapshot)
             state: _State
             if record.fate == "held" or record.fate == "lifted":
                 state = "waiting" if is_due else "skipped"
-            elif is_admitted and is_due:
+            elif is_let_in and is_due:
                 state = "waiting"
             else:
                 state = record.fate
-            accepted = is_admitted or record.id in ledger.limits.acceptances
+            accepted = is_let_in or record.id in ledger.limits.acceptances
             lines.append(Delivery(record.id, name, record.date or None, state, accepted=accepted))
     return lines
 
 
-def _is_admitted(ledger: Ledger, number: int, is_snapshot: bool) -> bool:
+def is_admitted(ledger: Ledger, number: int, is_snapshot: bool) -> bool:
     """Tell whether a refused delivery was accepted, itself or by another file of its snapshot."""
     content = ledger.limits.shortfalls.get(number)
     if is_snapshot:

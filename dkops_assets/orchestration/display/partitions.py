@@ -1,0 +1,75 @@
+"""Gives the Landing asset of a feed with `expect.every` one partition for each expected period.
+
+Loading the definitions never reads the lake. So a feed with `expect.since` gets time partitions,
+which follow from its contract. Without that key, only the ledger knows the first period: such a
+feed gets dynamic partitions, which the ledger sensor adds.
+"""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+import dagster as dg
+
+from dkops_assets.bronze.periods.punctuality import build_calendar, expects_periods
+from dkops_assets.contracts.periods import Calendar, Period
+from dkops_assets.graph.model import Entity
+from dkops_assets.graph.project import Project
+
+LandingPartitions = dg.TimeWindowPartitionsDefinition | dg.DynamicPartitionsDefinition
+
+# By the value of `expect.every`: when the periods start, and the format of a partition's key.
+# Dagster must be able to parse a key, which it cannot for 2026-W23. So a week has its Monday's.
+_SCHEDULES_AND_FORMATS = {
+    "hour": ("0 * * * *", "%Y-%m-%dT%H:%M"),
+    "day": ("0 0 * * *", "%Y-%m-%d"),
+    "weekday": ("0 0 * * 1-5", "%Y-%m-%d"),
+    "week": ("0 0 * * 1", "%Y-%m-%d"),
+    "month": ("0 0 1 * *", "%Y-%m"),
+}
+
+
+def find_calendar(project: Project, entity: Entity) -> Calendar | None:
+    """Return a feed's calendar, or None if it expects no periods or its contract has a mistake."""
+    if not expects_periods(entity) or project.format_errors(entity):
+        return None
+    assert entity.kind.ingest
+    return build_calendar(entity.kind.ingest.contract.expect, project.settings.project.timezone)
+
+
+def build_landing_partitions(project: Project, entity: Entity) -> LandingPartitions | None:
+    """Return the partitions of a Bronze table's Landing asset, or None if it has no calendar."""
+    calendar = find_calendar(project, entity)
+    if not calendar:
+        return None
+    if not calendar.since:
+        return dg.DynamicPartitionsDefinition(name=f"periods of {entity.key}")
+    schedule, key_format = _SCHEDULES_AND_FORMATS[calendar.every]
+    return dg.TimeWindowPartitionsDefinition(
+        start=calendar.find_period(calendar.since.start).start,
+        cron_schedule=schedule,
+        fmt=key_format,
+        timezone=project.settings.project.timezone,
+        end_offset=1,  # The present period may already have its delivery.
+        exclusions=sorted(set(_list_excepted_starts(calendar))),
+    )
+
+
+def list_partition_keys(calendar: Calendar, period: Period) -> list[str]:
+    """Return the keys of a period's partitions. Only an hour that the clocks repeat has two."""
+    _, key_format = _SCHEDULES_AND_FORMATS[calendar.every]
+    first = period.start.replace(tzinfo=calendar.zone)
+    second = first.replace(fold=1)
+    keys = [first.strftime(key_format)]
+    if calendar.since and period.unit == "hour" and first.utcoffset() != second.utcoffset():
+        keys.append(second.strftime(f"{key_format}%z"))
+    return keys
+
+
+def _list_excepted_starts(calendar: Calendar) -> Iterator[datetime]:
+    """Yield the start of each period that `expect.except` takes out of the calendar."""
+    for exception in calendar.exceptions:
+        period = calendar.find_period(exception.start)
+        while period.start < exception.following.start:
+            if period.start >= exception.start:
+                yield period.start
+            period = period.following
