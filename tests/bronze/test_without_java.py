@@ -142,7 +142,13 @@ def test_arrow_and_spark_give_the_same_verdicts(shop, monkeypatch, on_invalid, i
             breaches = [
                 replace(breach, rule=breach.rule.complaint) for breach in verdicts.counted.breaches
             ]
-            counted = replace(verdicts.counted, breaches=breaches)
+            # A file's total comes from staging, and a file with no fault need not be listed.
+            by_file = {
+                file: (tally.filtered, tally.rejected, tally.invalid)
+                for file, tally in verdicts.counted.by_file.items()
+                if tally.filtered or tally.rejected or tally.invalid
+            }
+            counted = replace(verdicts.counted, breaches=breaches, by_file=by_file)
             seen.append(
                 (rows_in(verdicts.rows), rows_in(verdicts.rejected), counted, verdicts.results)
             )
