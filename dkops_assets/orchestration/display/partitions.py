@@ -54,6 +54,17 @@ def build_landing_partitions(project: Project, entity: Entity) -> LandingPartiti
     )
 
 
+def build_landing_dep(project: Project, entity: Entity, landing: dg.AssetKey) -> dg.AssetDep:
+    """Return a Bronze asset's dependency on its Landing asset.
+
+    A run loads the files of all periods. The dependency names only the last partition all the same,
+    or Dagster would look up every period in each run, and each time that it shows the asset.
+    """
+    if not find_calendar(project, entity):
+        return dg.AssetDep(landing)
+    return dg.AssetDep(landing, partition_mapping=dg.LastPartitionMapping())
+
+
 def list_partition_keys(calendar: Calendar, period: Period) -> list[str]:
     """Return the keys of a period's partitions. Only an hour that the clocks repeat has two."""
     _, key_format = _SCHEDULES_AND_FORMATS[calendar.every]
