@@ -21,6 +21,10 @@ from dkops_assets.graph.model import Consumer, Entity, Graph, Key
 from dkops_assets.graph.project import Project
 from dkops_assets.graph.sql.lineage import find_column_sources
 from dkops_assets.graph.technical_columns import technical_columns
+from dkops_assets.orchestration.display.partitions import (
+    build_landing_dep,
+    build_landing_partitions,
+)
 from dkops_assets.orchestration.names import (
     LONGEST_TAG,
     DagsterNames,
@@ -55,9 +59,9 @@ def build_table_spec(
     table = entity.table
     redact = project.settings.redact
     upstream = {key: names.asset_key(key) for key in _find_upstream(project.graph, entity)}
-    deps = list(upstream.values())
+    deps: list[dg.AssetKey | dg.AssetDep] = list(upstream.values())
     if entity.kind.ingest and not entity.external:
-        deps.append(names.landing_key(entity))
+        deps.append(build_landing_dep(project, entity, names.landing_key(entity)))
 
     classification = report.classification.get(entity.key)
     tags = {key: redact(value) for key, value in table.tags.items()}
@@ -129,6 +133,7 @@ def build_landing_spec(project: Project, names: DagsterNames, entity: Entity) ->
         group_name=names.group_name(entity.key.domain),
         kinds={_kind_of_format(source.format)},
         metadata={"location": dg.MetadataValue.path(project.settings.redact(location))},
+        partitions_def=build_landing_partitions(project, entity),
     )
 
 
