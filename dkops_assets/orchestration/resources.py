@@ -13,7 +13,6 @@ from zoneinfo import ZoneInfo
 
 import dagster as dg
 from dagster_pyspark import LazyPySparkResource
-from dagster_spark.utils import flatten_dict
 from pydantic import Field, PrivateAttr
 from pyspark.sql import DataFrame, SparkSession
 
@@ -23,6 +22,7 @@ from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.project import Project
 from dkops_assets.orchestration.local.parallel_flows import Options, ParallelFlows
+from dkops_assets.orchestration.local.run_plan import read_run_plan
 from dkops_assets.orchestration.names import DagsterNames
 from dkops_assets.orchestration.results import build_check_evaluation, build_outcome_metadata
 from dkops_assets.orchestration.scope import Scope
@@ -64,11 +64,6 @@ class SparkResource(LazyPySparkResource):
     verbose: bool = Field(default=False, description="Show Spark's log.")
     _engine: Engine | None = PrivateAttr(default=None)
 
-    @classmethod
-    def _is_dagster_maintained(cls) -> bool:
-        """Override the base class, or Dagster would label this as a resource that it maintains."""
-        return False
-
     @property
     def engine(self) -> Engine:
         """The run's access to storage and Spark. Asking for it does not start Spark."""
@@ -94,10 +89,18 @@ class RunResource(dg.ConfigurableResource):  # type: ignore[type-arg]
     """The options of one run, given once for all its assets."""
 
     date: str = Field(
-        default="", description="The day to load Bronze as, like 2026-03-01. Default: today."
+        default="",
+        description=(
+            "The day under which new files are loaded, like 2026-03-01. Default: today. "
+            "To run an earlier day again, set `reload` instead."
+        ),
     )
     reload: str = Field(
-        default="", description="Read the Landing files that match this glob again."
+        default="",
+        description=(
+            'Read again the loaded files that match this glob, such as "*2026-03-01*". '
+            "Each keeps its day."
+        ),
     )
     full_refresh: bool = Field(
         default=False, description="Rebuild Silver and Gold from their inputs."
@@ -106,6 +109,8 @@ class RunResource(dg.ConfigurableResource):  # type: ignore[type-arg]
         default=0, description="Leave files that changed this recently for a later run."
     )
     _parallel_flows: ParallelFlows | None = PrivateAttr(default=None)
+    _has_looked_for_overlap: bool = PrivateAttr(default=False)
+    _reloaded_feeds: frozenset[Key] | None = PrivateAttr(default=None)
 
     def get_parallel_flows(
         self, context: dg.AssetExecutionContext, scope: Scope, engine: Engine
@@ -117,7 +122,8 @@ class RunResource(dg.ConfigurableResource):  # type: ignore[type-arg]
         Returns:
             None if the run's flows have to go one at a time.
         """
-        if self._parallel_flows is None:
+        if not self._has_looked_for_overlap:
+            self._has_looked_for_overlap = True
             keys = _find_flows_that_may_overlap(context, scope)
             if keys:
                 limited = _find_flows_with_pool_limits(context.instance, scope, keys)
@@ -130,13 +136,16 @@ class RunResource(dg.ConfigurableResource):  # type: ignore[type-arg]
         The options differ only in `scheduled`: whether the entity's own schedule started the run.
 
         Raises:
-            ContractError: The configured `date` is not a date.
+            ContractError: The configured `date` is not a date, or `reload` can match no file.
         """
+        if self.reload and not self._reloaded_feeds:
+            self._reloaded_feeds = _find_feeds_to_reload(context, project, self.reload)
         shared = RunOptions(
             run_id=context.run.run_id,
             date=self._resolve_date(context, project),
             full_refresh=self.full_refresh,
             reload=self.reload or None,
+            reloaded_feeds=self._reloaded_feeds,
             settle_seconds=self.settle_seconds,
         )
         schedule = context.run.tags.get(SCHEDULE_TAG)
@@ -296,16 +305,30 @@ def _find_flows_that_may_overlap(context: dg.AssetExecutionContext, scope: Scope
     """
     if context.job_def.executor_def.name not in _IN_PROCESS_EXECUTORS:
         return []
-    steps = set(context.get_step_execution_context().execution_plan.step_keys_to_execute)
+    plan = read_run_plan(context.instance, context.run.run_id)
     our_steps = {scope.names.op_name(key) for key in (*scope.entities, *scope.consumers)}
-    if not steps <= our_steps:
+    if not plan.steps <= our_steps:
         return []
-    selected_assets = context.job_def.asset_layer.selected_asset_keys
-    return [
-        key
-        for key in scope.flows
-        if scope.names.op_name(key) in steps and scope.asset_key(key) in selected_assets
-    ]
+    return [key for key in scope.flows if scope.names.op_name(key) in plan.materializing_steps]
+
+
+def _find_feeds_to_reload(
+    context: dg.AssetExecutionContext, project: Project, glob: str
+) -> frozenset[Key]:
+    """Return the run's Bronze tables that load files. Raise ContractError if it has none."""
+    steps = read_run_plan(context.instance, context.run.run_id).materializing_steps
+    names = DagsterNames(project.graph)
+    feeds = set()
+    for key, entity in project.graph.entities.items():
+        ingest = entity.kind.ingest
+        if ingest and not ingest.is_read_by_spark(project.settings) and names.op_name(key) in steps:
+            feeds.add(key)
+    if not feeds:
+        raise ContractError(
+            f'Nothing was written. --reload "{glob}" matches no file, as this run has no Bronze '
+            "table that loads files.\nSelect the table that loaded them too."
+        )
+    return frozenset(feeds)
 
 
 def _find_flows_with_pool_limits(
@@ -357,12 +380,20 @@ def _add_spark_conf(project: Project, conf: dict[str, Any]) -> Project:
     if not conf:
         return project
     environment = project.settings.environment
-    merged = dict(environment.spark.conf)
-    for key, value in flatten_dict(conf):  # type: ignore[no-untyped-call]
-        if isinstance(value, bool):
-            merged[key] = str(value).lower()
-        else:
-            merged[key] = str(value)
+    merged = dict(environment.spark.conf) | _flatten_spark_conf(conf)
     spark = environment.spark.model_copy(update={"conf": merged})
     environment = environment.model_copy(update={"spark": spark})
     return replace(project, settings=replace(project.settings, environment=environment))
+
+
+def _flatten_spark_conf(conf: dict[str, Any], prefix: str = "") -> dict[str, str]:
+    """Return nested settings as Spark takes them: {"a": {"b": True}} becomes {"a.b": "true"}."""
+    flat = {}
+    for key, value in conf.items():
+        if isinstance(value, dict):
+            flat |= _flatten_spark_conf(value, f"{prefix}{key}.")
+        elif isinstance(value, bool):
+            flat[f"{prefix}{key}"] = str(value).lower()
+        else:
+            flat[f"{prefix}{key}"] = str(value)
+    return flat

@@ -16,6 +16,7 @@ from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError
 from dkops_assets.graph.commands import files_command, retract_command
+from dkops_assets.graph.model import Key
 from dkops_assets.state.ledger.archive import Archive
 from dkops_assets.state.ledger.model import Entry, Ledger
 from dkops_assets.state.store import load_state
@@ -42,17 +43,19 @@ def choose_files_to_reload(
         glob: The value of `--reload`.
 
     Raises:
-        ContractError: If the glob matches no file of any feed. If the run went on after such a
-            typing mistake, it would take the correction for a new delivery.
+        ContractError: If the glob matches no file of any feed of the run. If the run went on after
+            such a typing mistake, it would take the correction for a new delivery.
     """
     follow_moves(view, listing, ledger, contract)
     names_in_landing = {file.name for file in listing.files}
     names = set(match_feed_files(listing.root, {*names_in_landing, *ledger.files}, glob))
     if not names:
-        if not _matches_in_any_feed(view.engine, view.options.run_id, glob):
+        if not _matches_in_any_feed(
+            view.engine, view.options.run_id, glob, view.options.reloaded_feeds
+        ):
             raise ContractError(
                 f'{view.entity.name}: nothing was written. --reload "{glob}" matches no file in '
-                f"{listing.root}, or in any other feed.\n"
+                f"{listing.root}, or in any other feed of this run.\n"
                 f"{files_command(view.engine.project, view.entity)} lists the files."
             )
         warning = f'--reload "{glob}" matches no file in {listing.root}, only in another feed.'
@@ -68,13 +71,17 @@ def choose_files_to_reload(
 
 
 @lru_cache(maxsize=1)
-def _matches_in_any_feed(engine: Engine, run_id: str, glob: str) -> bool:
-    """Tell whether the glob matches a file of any Bronze table, in Landing or in its ledger.
+def _matches_in_any_feed(
+    engine: Engine, run_id: str, glob: str, feeds: frozenset[Key] | None
+) -> bool:
+    """Tell whether the glob matches a file of one of the feeds, in Landing or in its ledger.
 
     Every Bronze flow of a run is given the glob and may ask. `run_id` is only there so that the
-    cached answer holds for that one run.
+    cached answer holds for that one run. If `feeds` is None, all Bronze tables count.
     """
     for entity in engine.project.graph.entities.values():
+        if feeds is not None and entity.key not in feeds:
+            continue
         ingest = entity.kind.ingest
         if entity.external or not ingest or ingest.is_read_by_spark(engine.settings):
             continue

@@ -7,19 +7,17 @@ Retracting one removes its rows from Bronze. Erasing removes one person's rows f
 import sys
 from contextlib import closing
 from dataclasses import asdict
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import click
 
-from dkops_assets.cli.formatting import format_count
 from dkops_assets.cli.invocation import Invocation, command
 from dkops_assets.contracts.documents import MAX_BYTES, UnreadableDocument, decode_text
 from dkops_assets.engine.session import Engine
-from dkops_assets.errors import ContractError, DataError, DkopsError
+from dkops_assets.errors import DataError, DkopsError
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.project import Project
 
-_MOST_NAMES_SHOWN = 50
 _entity_argument = click.argument("name", metavar="ENTITY")
 
 
@@ -63,8 +61,7 @@ def files_command(invocation: Invocation, name: str) -> None:
 )
 def accept_command(invocation: Invocation, name: str, numbers: tuple[int, ...]) -> None:
     """Let the next run load deliveries that a limit in `expect` has refused."""
-    from dkops_assets.operations.deliveries import accept
-    from dkops_assets.validation.verdict import format_list
+    from dkops_assets.operations.deliveries import accept, describe_acceptance
 
     project, entity = _load_for_repair(invocation, name)
     with closing(Engine(project, verbose=invocation.verbose)) as engine:
@@ -81,13 +78,7 @@ def accept_command(invocation: Invocation, name: str, numbers: tuple[int, ...]) 
             "warnings": details["cautions"],
         }
     )
-    files = format_list(details["files"], _MOST_NAMES_SHOWN)
-    if not details["deliveries"]:
-        invocation.print_text(f"{files}: already accepted or loaded. Nothing was changed.")
-    elif details["cautions"]:
-        invocation.print_text(f"Accepted {files}.")
-    else:
-        invocation.print_text(f"Accepted {files}, which the next `dkops run` loads.")
+    invocation.print_text(describe_acceptance(outcome))
     for caution in details["cautions"]:
         invocation.print_note(f"Warning: {caution}")
 
@@ -132,7 +123,7 @@ def retract_command(
     on.
     """
     from dkops_assets.bronze.repairs.retraction import RetractionRequest
-    from dkops_assets.operations.deliveries import retract
+    from dkops_assets.operations.deliveries import describe_retraction, retract
     from dkops_assets.operations.rehearsal.prediction import Prediction
     from dkops_assets.operations.rehearsal.retraction import predict_retraction
     from dkops_assets.operations.rehearsal.text import format_prediction
@@ -173,7 +164,7 @@ def retract_command(
             **predicted,
         }
     )
-    invocation.print_text(_describe_retraction(entity.name, details, dry_run, undo))
+    invocation.print_text(describe_retraction(entity, outcome, dry_run, undo))
     if prediction.tables:
         invocation.print_text("\nAfter that and the next run:\n")
         invocation.print_text("\n".join(format_prediction(prediction)))
@@ -181,49 +172,12 @@ def retract_command(
         invocation.print_note(f"Warning: {warning}")
 
 
-def _describe_retraction(table: str, details: dict[str, Any], dry_run: bool, undo: bool) -> str:
-    """Return the sentence that says what `retract` did, or would do, from its outcome's details."""
-    from dkops_assets.validation.verdict import format_list
-
-    files = format_list(details["files"], _MOST_NAMES_SHOWN)
-    numbers = [str(number) for number in details["deliveries"]]
-    if not numbers and undo:
-        return f"{files} has no retraction to lift."
-    if not numbers:
-        return f"{files} has nothing more to retract: 0 rows left {table}."
-
-    noun = "delivery" if len(numbers) == 1 else "deliveries"
-    subject = f"{files} ({noun} {format_list(numbers, _MOST_NAMES_SHOWN)})"
-    if undo:
-        verb = "Would lift" if dry_run else "Lifted"
-        return f"{verb} the retraction of {subject}. `dkops run` loads it again."
-    withdrawn = format_count(details["rows_withdrawn"], "row")
-    if dry_run:
-        return f"Would retract {subject}: {withdrawn} would leave {table}. Nothing was changed."
-    return (
-        f"Retracted {subject}: {withdrawn} left {table}. `dkops run` corrects what is downstream."
-    )
-
-
 def _load_for_repair(invocation: Invocation, name: str) -> tuple[Project, Entity]:
-    """Return the project and the named entity, even if other contracts have mistakes.
+    """Return the project and the named entity, even if other contracts have mistakes."""
+    from dkops_assets.operations.deliveries import find_table_to_repair
 
-    A mistake elsewhere must not stop a repair. One in the project file does stop it, because the
-    table could then be looked for in the wrong place.
-    """
     project = invocation.load_with_mistakes()
-    loading_errors = project.loading_errors
-    project_file = project.label(project.settings.file)
-    if any(error.file == project_file for error in loading_errors):
-        raise ContractError("\n".join(map(str, loading_errors)))
-    try:
-        entity = project.entity(name)
-        if loading_errors and not entity.producer:
-            raise ContractError(f"{entity.name} has no flow that can be loaded.")
-    except ContractError as error:
-        # The entity may be missing because its file is among those that did not load.
-        raise ContractError("\n".join([*map(str, loading_errors), str(error)])) from None
-    return project, entity
+    return project, find_table_to_repair(project, name)
 
 
 @command("erase", on_error={"tables": [], "not_erased": []})

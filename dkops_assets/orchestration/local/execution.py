@@ -183,7 +183,7 @@ class Execution:
             return
         try:
             if not self._report.succeeded:
-                announce_failure(project, instance, run_id)
+                announce_failure(project, instance, run_id, self._list_errors())
             for key, outcome in self._report.outcomes.items():
                 entity = self._scope.flows.get(key)
                 if outcome is None or entity is None:
@@ -195,6 +195,14 @@ class Execution:
                         announce_missing_periods(project, instance, entity, self._find_gaps(entity))
         except DkopsError as error:
             self._report.problems.append(str(error))
+
+    def _list_errors(self) -> dict[str, str]:
+        """Return each failed step's error with its commands, which Dagster's log has as jobs."""
+        return {
+            self._scope.names.op_name(key): outcome.error
+            for key, outcome in self._report.outcomes.items()
+            if outcome and outcome.error
+        }
 
     def _find_gaps(self, entity: Entity) -> list[str]:
         """Return all of a feed's missing periods, of which its check may name only some."""

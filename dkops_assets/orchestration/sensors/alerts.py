@@ -7,7 +7,7 @@ tags, and for a table in the daemon's key-value storage.
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 import dagster as dg
@@ -16,7 +16,9 @@ from dkops_assets.bronze.periods.check import describe_missing_periods
 from dkops_assets.errors import EngineError
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.project import Project
+from dkops_assets.orchestration.local.run_plan import read_run_plan
 from dkops_assets.orchestration.names import short_hash
+from dkops_assets.orchestration.repairs.jobs import REPAIR_JOB_NAMES
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.orchestration.sensors.tick_budget import TICK_SECONDS
 from dkops_assets.orchestration.sensors.webhook import POST_SECONDS, post_alert
@@ -40,8 +42,19 @@ def build_alert_tags(run_id: str, state: str) -> dict[str, str]:
     return {_ALERT_TAG: state, _RUN_TAG: run_id}
 
 
-def announce_failure(project: Project, instance: dg.DagsterInstance, run_id: str) -> None:
+def announce_failure(
+    project: Project,
+    instance: dg.DagsterInstance,
+    run_id: str,
+    own_errors: Mapping[str, str] | None = None,
+) -> None:
     """Post a failed run's errors to the webhook, if there is one, and tag the run as announced.
+
+    Args:
+        project: Has the webhook.
+        instance: Has the run's log, whose errors are worded for Dagster's UI.
+        run_id: The run.
+        own_errors: By step, the errors to post instead, as `dkops run` has printed them.
 
     Raises:
         EngineError: The webhook did not take the alert. The run is then tagged as unsent, so that
@@ -50,7 +63,7 @@ def announce_failure(project: Project, instance: dg.DagsterInstance, run_id: str
     settings = project.settings
     if not settings.environment.alerts.webhook:
         return
-    step_errors = read_step_errors(instance, run_id)
+    step_errors = read_step_errors(instance, run_id) | dict(own_errors or {})
     failures = {step: settings.redact(error) for step, error in step_errors.items()}
     reasons = "\n".join(dict.fromkeys(failures.values()))
     if not reasons:
@@ -202,6 +215,7 @@ def _find_unannounced_runs(instance: dg.DagsterInstance, scope: Scope) -> list[s
     """
     our_assets = {scope.asset_key(key) for key in (*scope.entities, *scope.consumers)}
     our_assets |= scope.hand_written
+    jobs_without_assets = {scope.qualify_name(name) for name in ("maintain", *REPAIR_JOB_NAMES)}
     since = time.time() - _GIVE_UP_SECONDS
     recently_updated = dg.RunsFilter(
         statuses=[dg.DagsterRunStatus.FAILURE], updated_after=datetime.fromtimestamp(since, UTC)
@@ -213,8 +227,10 @@ def _find_unannounced_runs(instance: dg.DagsterInstance, scope: Scope) -> list[s
         ended_at = record.end_time or record.create_timestamp.timestamp()
         if ended_at <= since or _is_alert_handled(run):
             continue
-        is_our_maintenance = run.job_name == scope.qualify_name("maintain")
-        if is_our_maintenance or our_assets & _find_assets_of_run(instance, run):
+        if (
+            run.job_name in jobs_without_assets
+            or our_assets & read_run_plan(instance, run.run_id).assets
+        ):
             run_ids.append(run.run_id)
     return run_ids
 
@@ -229,14 +245,3 @@ def _is_alert_handled(run: dg.DagsterRun) -> bool:
     else:
         has_own_tags = not run.parent_run_id
     return has_own_tags and run.tags.get(_ALERT_TAG, _UNSENT) != _UNSENT
-
-
-def _find_assets_of_run(instance: dg.DagsterInstance, run: dg.DagsterRun) -> set[dg.AssetKey]:
-    """Return the assets that a run was to materialize or check."""
-    assets = set(run.asset_selection or ())
-    assets |= {check.asset_key for check in run.asset_check_selection or ()}
-    if assets or not run.execution_plan_snapshot_id:
-        return assets
-    # A run of a whole job names its assets only in its plan.
-    plan = instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id)
-    return set(plan.asset_selection)

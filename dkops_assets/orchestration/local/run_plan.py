@@ -1,0 +1,40 @@
+"""Tells what a run is to do, for a step that must know the others, and for the alert sensor.
+
+Dagster's execution plan is private, so this reads the "planned" events that open each run's log.
+"""
+
+from dataclasses import dataclass, field
+
+import dagster as dg
+
+_MATERIALIZATION = dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED
+_CHECK = dg.DagsterEventType.ASSET_CHECK_EVALUATION_PLANNED
+
+
+@dataclass
+class RunPlan:
+    """The part of a run that has to do with assets.
+
+    Attributes:
+        assets: Those that are to be materialized or checked.
+        steps: The names of the steps that do so.
+        materializing_steps: Those of them that do more than evaluate checks.
+    """
+
+    assets: set[dg.AssetKey] = field(default_factory=set)
+    steps: set[str] = field(default_factory=set)
+    materializing_steps: set[str] = field(default_factory=set)
+
+
+def read_run_plan(instance: dg.DagsterInstance, run_id: str) -> RunPlan:
+    """Return what a run was launched to do, however far it has come."""
+    plan = RunPlan()
+    for entry in instance.all_logs(run_id, of_type={_MATERIALIZATION, _CHECK}):
+        event = entry.get_dagster_event()
+        plan.steps.add(str(event.step_key))
+        if event.event_type == _MATERIALIZATION:
+            plan.assets.add(event.asset_materialization_planned_data.asset_key)
+            plan.materializing_steps.add(str(event.step_key))
+        else:
+            plan.assets.add(event.asset_check_planned_data.asset_key)
+    return plan

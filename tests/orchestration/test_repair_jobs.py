@@ -1,0 +1,208 @@
+"""The jobs retract, accept and reload, and the messages that name them."""
+
+import re
+
+import dagster as dg
+import pytest
+import yaml
+
+from dkops_assets import build_definitions
+from dkops_assets.graph import commands
+from dkops_assets.orchestration.local.run_plan import read_run_plan
+from dkops_assets.orchestration.repairs.advice import restate_commands
+from dkops_assets.orchestration.scope import Scope
+from dkops_assets.orchestration.sensors.alerts import read_step_errors
+from tests.orchestration.support import Daemon, execute, key, webhook
+from tests.support import jsonl
+
+
+def repair(shop, instance, job, **config):
+    """Run a repair job with this config for its op."""
+    return launch(shop, instance, job, {"ops": {job: {"config": config}}})
+
+
+def launch(shop, instance, job, run_config, **location):
+    definition = build_definitions(shop.root, **location).resolve_job_def(job)
+    return definition.execute_in_process(run_config, instance=instance, raise_on_error=False)
+
+
+def materialize(shop, instance, assets=None, **config):
+    run_config = {"resources": {"dkops_run": {"config": config}}}
+    return execute(build_definitions(shop.root), instance, assets, run_config=run_config)
+
+
+def error_of(instance, result):
+    [error] = set(read_step_errors(instance, result.run_id).values())
+    return error
+
+
+def log_of(instance, result):
+    entries = instance.all_logs(result.run_id)
+    return [entry.user_message for entry in entries if not entry.is_dagster_event]
+
+
+def find_advice(message, job):
+    """Return the config that a message gives for a job, as the launchpad would read it."""
+    return yaml.safe_load(re.search(rf"job `{job}` with `(\{{.*?\}})`", message)[1])
+
+
+def ids(shop, table="bronze_o"):
+    return [id for (id,) in shop.rows(table, "id")]
+
+
+def test_a_job_retracts_a_delivery_and_lifts_that(shop, instance):
+    shop.bronze("o", "id LONG")
+    shop.bronze("other", "id LONG")
+    for id in (1, 2):
+        shop.land(f"o/{id}.json", jsonl({"id": id}))
+    materialize(shop, instance)
+
+    rehearsal = repair(shop, instance, "retract", entity="bronze_o", deliveries=[2], dry_run=True)
+    told = log_of(instance, rehearsal)[-1]
+    assert "Would retract o/2.json (delivery 2): 1 row would leave bronze_o" in told
+    assert ids(shop) == [1, 2]
+
+    done = repair(shop, instance, "retract", entity="bronze_o", deliveries=[2])
+    assert done.success and ids(shop) == [1]
+    assert log_of(instance, done)[-1].endswith("The next run corrects what is downstream.")
+    steps = [event.step_key for event in done.all_events if event.is_step_success]
+    assert steps == ["retract", "retract_shop__bronze_o"]
+    job = build_definitions(shop.root).resolve_job_def("retract")
+    assert job.graph.node_named(steps[1]).definition.pool == "shop__bronze_o"
+
+    assert repair(shop, instance, "retract", entity="bronze_o", deliveries=[2], undo=True).success
+    materialize(shop, instance)
+    assert ids(shop) == [1, 2]
+
+
+def test_a_refusal_s_advice_can_be_pasted_into_the_launchpad(shop, instance):
+    shop.bronze("o", "id LONG", expect={"min_rows": 2})
+    shop.land("o/1.json", jsonl({"id": 1}))
+    refusal = error_of(instance, materialize(shop, instance))
+    assert "dkops " not in refusal and "--" not in refusal
+    assert launch(shop, instance, "accept", find_advice(refusal, "accept")).success
+    assert materialize(shop, instance).success and ids(shop) == [1]
+
+    shop.land("o/2.json", jsonl({"id": 2}))
+    refusal = error_of(instance, materialize(shop, instance))
+    assert launch(shop, instance, "retract", find_advice(refusal, "retract")).success
+    assert materialize(shop, instance).success and ids(shop) == [1]
+
+
+def test_a_file_of_any_name_is_reloaded_as_advised(shop, instance):
+    name = "o/it's a: `b`, --date {año}.json"
+    shop.bronze("o", "id LONG")
+    shop.land(name, jsonl({"id": 1}, {"id": 2}))
+    materialize(shop, instance)
+    shop.land(name, jsonl({"id": 3}))
+    refusal = error_of(instance, materialize(shop, instance))
+    assert launch(shop, instance, "reload", find_advice(refusal, "reload")).success
+    assert ids(shop) == [3]
+
+
+@pytest.mark.parametrize(
+    ("job", "config", "message"),
+    [
+        ("retract", {"entity": "bronze_p"}, 'no entity "bronze_p". Did you mean "bronze_o"?'),
+        ("retract", {"entity": "silver_o"}, "Name the Bronze entity that loaded them."),
+        ("retract", {}, '"deliveries" needs one or more numbers'),
+        ("accept", {"deliveries": [0]}, '"deliveries" needs one or more numbers'),
+        ("accept", {"deliveries": [7]}, "no delivery 7. The page of the asset shop/bronze_o lists"),
+        ("reload", {"files": ""}, '"files" is empty'),
+        ("reload", {"files": "b.json"}, '`reload` "b.json" matches no file'),
+    ],
+)
+def test_wrong_config_fails_with_its_cause(shop, instance, job, config, message):
+    shop.bronze("o", "id LONG")
+    shop.silver("o", "bronze_o", "id LONG")
+    shop.bronze("other", "id LONG")
+    shop.land("other/b.json", jsonl({"id": 1}))
+    result = repair(shop, instance, job, **{"entity": "bronze_o"} | config)
+    assert message in error_of(instance, result)
+
+
+def test_a_reload_fails_unless_it_matches_a_file_of_the_run(shop, instance):
+    for name in ("o", "other"):
+        shop.bronze(name, "id LONG")
+    shop.silver("o", "bronze_o", "id LONG")
+    shop.land("other/b.json", jsonl({"id": 1}))
+    feeds = [key("bronze_o"), key("bronze_other")]
+    assert materialize(shop, instance, feeds, reload="b.json").success
+    for table in ("bronze_o", "silver_o"):
+        result = materialize(shop, instance, [key(table)], reload="b.json")
+        assert '`reload` "b.json" matches no file' in error_of(instance, result)
+    said = shop.cli("run", "--select", "bronze_o", "--reload", "b.json", status=1).output
+    assert '--reload "b.json" matches no file' in said
+
+
+def test_a_failed_repair_alerts_and_a_command_s_alert_keeps_its_commands(shop, instance):
+    shop.bronze("o", "id LONG", expect={"min_rows": 2})
+    shop.land("o/1.json", jsonl({"id": 1}))
+    with webhook() as server:
+        shop.write("dkops.yaml", {"environments": {"dev": {"alerts": {"webhook": server.url}}}})
+        repair(shop, instance, "retract", entity="bronze_o", deliveries=[7])
+        Daemon(shop, instance).tick("alert_sensor")
+        shop.cli("run", status=1)
+    of_job, of_command = (alert["text"] for alert in server.received)
+    assert "bronze_o has no delivery 7" in of_job
+    assert "`dkops accept bronze_o --delivery 1`" in of_command
+
+
+def test_a_domain_s_jobs_touch_only_its_own_tables(shop, instance):
+    for domain in ("north", "south"):
+        part = type(shop)(shop.root / domain)
+        part.bronze("o", "id LONG")
+    shop.write("dkops.yaml", {"domains": ["north", "south"]})
+    shop.land("o/1.json", jsonl({"id": 1}))
+    materialize(shop, instance)
+
+    def retract(entity):
+        config = {"ops": {"retract": {"config": {"entity": entity, "deliveries": [1]}}}}
+        return launch(shop, instance, "north_retract", config, domain="north")
+
+    assert "not defined in this code location" in error_of(instance, retract("south/bronze_o"))
+    assert retract("bronze_o").success
+    assert (ids(shop, "north/bronze_o"), ids(shop, "south/bronze_o")) == ([], [1])
+
+    project = shop.project()
+    command = commands.retract_command(project, project.entity("south/bronze_o"), [1], undo=True)
+    advice = find_advice(restate_commands(Scope(project, "north"), command), "south_retract")
+    assert launch(shop, instance, "south_retract", advice, domain="south").success
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        (
+            "Run `dkops run --select silver_o --full-refresh`.",
+            "Run a materialization of shop/silver_o with "
+            "`{resources: {dkops_run: {config: {full_refresh: true}}}}` in the launchpad.",
+        ),
+        (
+            "Run `dkops run --select +silver_o`.",
+            "Run a materialization of shop/silver_o and all its upstream assets.",
+        ),
+        ("Run it with --full-refresh.", "Run it with `full_refresh: true` in the launchpad."),
+        ("Run `dkops erase --resume`.", None),
+        ("Run `dkops retract bronze_o --delivery 1 --env prod`.", None),
+        ("Run `dkops run --select elsewhere --full-refresh`.", None),
+        ("a--date.csv has `dkops '` and `dkops  `.", None),
+    ],
+)
+def test_only_what_the_ui_can_do_is_restated(shop, message, expected):
+    shop.bronze("o", "id LONG")
+    shop.silver("o", "bronze_o", "id LONG")
+    assert restate_commands(Scope(shop.project()), message) == (expected or message)
+
+
+def test_a_run_s_plan_tells_checked_tables_from_written_ones(shop, instance):
+    for name in ("o", "other"):
+        shop.bronze(name, "id LONG")
+    selection = dg.AssetSelection.assets(key("bronze_o"))
+    selection |= dg.AssetSelection.checks_for_assets(key("bronze_other"))
+    job = dg.Definitions(jobs=[dg.define_asset_job("mixed", selection)])
+    definitions = dg.Definitions.merge(build_definitions(shop.root), job)
+    result = definitions.resolve_job_def("mixed").execute_in_process(instance=instance)
+    plan = read_run_plan(instance, result.run_id)
+    assert plan.steps == {"shop__bronze_o", "shop__bronze_other"}
+    assert plan.materializing_steps == {"shop__bronze_o"}
