@@ -25,6 +25,7 @@ from dkops_assets.orchestration.jobs import (
     build_maintain_job,
     build_schedules,
 )
+from dkops_assets.orchestration.repairs.jobs import build_repair_jobs
 from dkops_assets.orchestration.resources import (
     IO_MANAGER,
     RUN_RESOURCE,
@@ -128,9 +129,12 @@ def build_scope_definitions(
     assets = list(_build_assets(scope, observer))
     if scope.spec_mapping:
         assets = list(dg.map_asset_specs(scope.spec_mapping.apply, assets))
+    jobs = [*build_domain_jobs(scope), *build_caller_jobs(scope), build_maintain_job(scope)]
+    if not observer:  # A command launches no job, and these have an op for each Bronze table.
+        jobs += build_repair_jobs(scope)
     return dg.Definitions(
         assets=assets,
-        jobs=[*build_domain_jobs(scope), *build_caller_jobs(scope), build_maintain_job(scope)],
+        jobs=jobs,
         schedules=list(build_schedules(scope)),
         sensors=list(_build_sensors(scope)),
         resources={
