@@ -102,9 +102,8 @@ def test_the_workspace_file_loads_without_a_jvm():
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=REPOSITORY, capture_output=True, text=True
     )
-    assert done.stdout.strip() == "['__ASSET_JOB', 'maintain', 'run_marketing', 'run_sales'] []", (
-        done.stderr
-    )
+    jobs = ["__ASSET_JOB", "accept", "maintain", "reload", "retract", "run_marketing", "run_sales"]
+    assert done.stdout.strip() == f"{jobs} []", done.stderr
 
 
 def test_names_that_dagster_refuses_still_load(tmp_path):
