@@ -45,3 +45,21 @@ def test_a_map_that_lacks_a_file_says_so(mesh):
     result = mesh.cli("map", "--json", status=1)
     assert "The map is incomplete" in result.stderr
     assert "web-shop.gold_best" in [node["id"] for node in json.loads(result.stdout)["nodes"]]
+
+
+def test_a_column_lists_the_readers_of_that_column(shop):
+    shop.bronze("orders", "id LONG; Region STRING; note STRING")
+    shop.silver("orders", "bronze_orders", "id LONG; Region STRING; note STRING")
+    north = "SELECT count(*) AS n FROM silver_orders WHERE region = 'north'"
+    shop.gold("north", ["silver_orders"], "n LONG", north)
+    shop.gold("coded", ["silver_orders"], "n LONG", python="def build(silver_orders): ...")
+    shop.consumer("ids", {"entity": "silver_orders", "columns": ["id"]})
+    shop.consumer("whole", "silver_orders")
+    nodes = json.loads(shop.cli("map", "--format", "json").stdout)["nodes"]
+    [columns] = [node["columns"] for node in nodes if node["id"] == "shop.silver_orders"]
+    assert {column["name"]: column["read_by"] for column in columns} == {
+        "id": ["consumer:shop.ids", "consumer:shop.whole"],
+        "Region": ["consumer:shop.whole", "shop.gold_north"],
+        "note": ["consumer:shop.whole"],
+    }
+    assert [column["may_be_read_by"] for column in columns] == [["shop.gold_coded"]] * 3

@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.mesh import Mesh, large_mesh
+from tests.support import REPOSITORY, Shop
 
 pytestmark = pytest.mark.integration
 
@@ -14,6 +15,8 @@ BOXES = (
     "nodes => nodes.map("
     "n => [n.dataset.id, n.offsetLeft, n.offsetTop, n.offsetWidth, n.offsetHeight])"
 )
+HIDDEN_WIDTH = "elements => Math.max(...elements.map(e => e.scrollWidth - e.clientWidth))"
+FONT_PIXELS = "e => parseFloat(getComputedStyle(e).fontSize) * e.currentCSSZoom"
 
 
 @pytest.fixture
@@ -66,7 +69,7 @@ def test_search_and_click_show_an_entity_and_markup_stays_text(open_map, tmp_pat
         expect(details).to_contain_text(text)
     expect(page.locator("img")).to_have_count(0)
 
-    details.get_by_role("button", name="web-shop.gold_best").click()
+    details.get_by_role("button", name="web-shop.gold_best").first.click()
     expect(details.locator("h2")).to_have_text("gold_best")
 
 
@@ -109,3 +112,37 @@ def test_the_page_follows_a_dark_theme_finds_comments_and_shows_a_consumers_colu
     expect(page.locator(".node.match")).to_have_attribute("data-id", "sales.gold_totals")
     page.click(".node.consumer")
     expect(page.locator("aside .column")).to_contain_text("from web-shop.gold_best.region")
+
+
+@pytest.mark.parametrize("width", [1280, 1440, 1920])
+def test_the_example_fits_a_desktop_and_its_names_can_be_read(open_map, width):
+    page = open_map(Shop(REPOSITORY / "contracts"))
+    page.set_viewport_size({"width": width, "height": 720})
+    page.wait_for_function("viewport.scrollWidth <= viewport.clientWidth")
+    for node in page.locator(".node").all():
+        expect(node).to_be_in_viewport(ratio=0.99)
+    assert page.locator(".node b").evaluate_all(HIDDEN_WIDTH) == 0
+    assert page.locator(".node b").first.evaluate(FONT_PIXELS) >= 10
+
+
+def test_a_searched_column_is_marked_and_shows_its_own_readers(open_map):
+    page = open_map(Shop(REPOSITORY / "contracts"))
+    details = page.locator("#details")
+    searched = details.locator(".column.searched")
+    page.fill("#search", "units")
+    expect(details.locator("mark")).to_have_text(["units"] * 3)
+    page.click('[data-id="sales.gold_daily_revenue"]')
+    expect(searched.locator("mark")).to_have_text("units")
+    expect(searched).to_be_in_viewport()
+    expect(searched.get_by_role("button")).to_have_text(["marketing.gold_best_sellers"])
+    expect(details.locator("h3")).to_have_text(["Reads", "Other columns"])
+
+    for search in ("revenue", "gold_daily_revenue.origin"):
+        page.fill("#search", search)
+        page.click('[data-id="sales.gold_daily_revenue"]')
+        expect(searched.get_by_role("button")).to_have_text(["sales.monthly_report"])
+
+    page.fill("#search", "gold_daily")
+    page.keyboard.press("Enter")
+    expect(details.locator("h3")).to_have_text(["Reads", "Read by", "Columns"])
+    expect(details.locator("mark")).to_have_count(0)

@@ -3,6 +3,9 @@
 The map has nodes and edges. A node's `kind` is `entity`, `consumer`, `flow` (a flow that is itself
 a reader, or has no outputs), `caller` (a file that calls a flow) or `missing` (a table that is
 read, and that the project lacks). An edge's `kind` is `reads`, `references` or `calls`.
+
+An entity's column has the ids of its readers under `read_by`. A reader that does not tell which
+columns it reads, such as a Python flow that lists none, is under `may_be_read_by`.
 """
 
 from collections import defaultdict
@@ -13,19 +16,25 @@ from typing import Any
 from dkops_assets.contracts.models.table import Column
 from dkops_assets.governance.evaluation import evaluate, start_review
 from dkops_assets.governance.report import Report
-from dkops_assets.governance.review import Review, Subject, get_subject_key
+from dkops_assets.governance.review import Reading, Review, Subject, get_subject_key
 from dkops_assets.graph.model import Consumer, Entity, Flow, Input, Key
 from dkops_assets.graph.project import Project
 from dkops_assets.graph.sql.lineage import find_column_sources
 
 Json = dict[str, Any]
+# A reader's node id, and the lower-case names of the columns that it reads, or None if not known.
+_Reader = tuple[str, set[str] | None]
 
 
 def describe_map(project: Project) -> Json:
     """Return a project's map: its domains, nodes, edges and findings, with secrets hidden."""
     report = evaluate(project)
     review = start_review(project)
-    nodes = [_describe_entity(project, report, entity) for entity in review.entities]
+    readers = _find_readers(review)
+    nodes = [
+        _describe_entity(project, report, entity, readers.get(entity.key, []))
+        for entity in review.entities
+    ]
     nodes += _describe_other_readers(review, report)
     nodes += _describe_missing_tables(review)
     edges = list(_describe_readings(review))
@@ -59,11 +68,38 @@ def _describe_domains(project: Project, nodes: list[Json]) -> list[Json]:
     return domains
 
 
-def _describe_entity(project: Project, report: Report, entity: Entity) -> Json:
-    """Return an entity's node, with its columns, their lineage and its findings."""
+def _find_readers(review: Review) -> dict[Key, list[_Reader]]:
+    """Return each table's readers. One that both reads a table and refers to it comes twice."""
+    readers = defaultdict(list)
+    for reading in (*review.readings, *review.path_readings):
+        reader = (_make_id(reading.reader), _find_columns_read(review, reading))
+        readers[reading.input.origin].append(reader)
+    return readers
+
+
+def _find_columns_read(review: Review, reading: Reading) -> set[str] | None:
+    """Return the lower-case names of the columns that a reader reads, or None if not known."""
+    names = reading.find_columns_read(review.trace_lineage(reading.reader))
+    if names is None and isinstance(reading.reader, Consumer) and reading.source:
+        return {column.name.lower() for column in reading.source.table.columns}
+    return names
+
+
+def _describe_column_readers(column: Column, readers: list[_Reader]) -> Json:
+    """Return the ids of those of a table's readers that read a column, and of those that may."""
+    certain = {node_id for node_id, names in readers if names and column.name.lower() in names}
+    possible = {node_id for node_id, names in readers if names is None}
+    return {"read_by": sorted(certain), "may_be_read_by": sorted(possible - certain)}
+
+
+def _describe_entity(
+    project: Project, report: Report, entity: Entity, readers: list[_Reader]
+) -> Json:
+    """Return an entity's node, with its columns, their sources and readers, and its findings."""
     lineage = find_column_sources(project.graph, entity)
     columns = [
         _describe_column(project, column, lineage.get(column.name, ()))
+        | _describe_column_readers(column, readers)
         for column in entity.table.columns
     ]
     descriptions = [text for text in (entity.description, entity.table.comment) if text]

@@ -3,14 +3,16 @@
 // A lane is a vertical strip for one tier, and is one or more columns of nodes wide. A band is a
 // horizontal strip for one domain. We choose each node's column. Within a band, the library dagre
 // orders the nodes from top to bottom and routes the edges around them.
-const NODE = { width: 204, height: 40 };
-const GAP = { column: 40, row: 12, band: 12, margin: 24, title: 34, header: 36 };
+const NODE_HEIGHT = 40;
+const BACKWARD_BEND = 100; // how far an edge that leads to the left swings out at its ends
+const GAP = { column: 28, row: 12, band: 12, margin: 24, title: 34, header: 36 };
 const LANES = ["callers", "bronze", "silver", "gold", "other", "consumers"];
 
 // Return the lanes and bands, each node's box by id, each edge's SVG path, and the map's size.
-function layOut(domains, nodes, edges) {
-  const { columnById, lanes, columnCount } = assignColumns(nodes, edges);
-  const bandWidth = findColumnX(columnCount) - GAP.column;
+// `widthById` has the width that each node needs for its text.
+function layOut(domains, nodes, edges, widthById) {
+  const { columnById, lanes, columns } = assignColumns(nodes, edges, widthById);
+  const bandWidth = findNextColumnX(columns) - GAP.column;
   const boxes = new Map();
   const waypointsByEdge = new Map();
   const bands = [];
@@ -18,7 +20,7 @@ function layOut(domains, nodes, edges) {
   for (const domain of domains) {
     const members = nodes.filter((node) => node.domain === domain.name);
     if (!members.length) continue;
-    const band = layOutBand(members, edges, columnById, top);
+    const band = layOutBand(members, edges, columnById, columns, top);
     for (const [id, box] of band.boxes) boxes.set(id, box);
     for (const [edge, waypoints] of band.waypointsByEdge) waypointsByEdge.set(edge, waypoints);
     bands.push({ domain, x: GAP.band, y: top, width: bandWidth, height: band.height });
@@ -39,27 +41,34 @@ function chooseLane(node) {
   return ["bronze", "silver", "gold"].includes(node.tier) ? node.tier : "other";
 }
 
-// Return the x of a column's left side. Columns are counted from 0, across all lanes.
-function findColumnX(column) {
-  return GAP.margin + column * (NODE.width + GAP.column);
+// Return the x at which a further column would begin, to the right of these columns.
+function findNextColumnX(columns) {
+  const last = columns.at(-1);
+  return last ? last.x + last.width + GAP.column : GAP.margin;
 }
 
 // Give each node a column, and each lane that has nodes as many columns as it needs.
-function assignColumns(nodes, edges) {
+// Columns are counted from 0, across all lanes. Each is as wide as its widest node.
+function assignColumns(nodes, edges, widthById) {
   const depthById = measureDepthsInLanes(nodes, edges);
   const lanes = [];
   const columnById = new Map();
-  let columnCount = 0;
+  const columns = [];
   for (const name of LANES) {
     const members = nodes.filter((node) => chooseLane(node) === name);
     if (!members.length) continue;
-    for (const node of members) columnById.set(node.id, columnCount + depthById.get(node.id));
-    const x = findColumnX(columnCount);
-    columnCount += 1 + Math.max(...members.map((node) => depthById.get(node.id)));
+    for (const node of members) columnById.set(node.id, columns.length + depthById.get(node.id));
+    const x = findNextColumnX(columns);
+    const greatestDepth = Math.max(...members.map((node) => depthById.get(node.id)));
+    for (let depth = 0; depth <= greatestDepth; depth += 1) {
+      const inColumn = members.filter((node) => depthById.get(node.id) === depth);
+      const width = Math.max(0, ...inColumn.map((node) => widthById.get(node.id)));
+      columns.push({ x: findNextColumnX(columns), width });
+    }
     const title = name[0].toUpperCase() + name.slice(1);
-    lanes.push({ name, title, x, width: findColumnX(columnCount) - x - GAP.column });
+    lanes.push({ name, title, x, width: findNextColumnX(columns) - x - GAP.column });
   }
-  return { columnById, lanes, columnCount };
+  return { columnById, lanes, columns };
 }
 
 // Return, by id, how long a chain of inputs leads to each node within its own lane.
@@ -84,7 +93,7 @@ function measureDepthsInLanes(nodes, edges) {
 
 // Place one domain's nodes in a band that starts at the y `top`.
 // Return their boxes, the waypoints of the edges that pass a column, and the band's height.
-function layOutBand(members, allEdges, columnById, top) {
+function layOutBand(members, allEdges, columnById, columns, top) {
   const ids = new Set(members.map((node) => node.id));
   const forwardEdges = allEdges
     .filter((edge) => ids.has(edge.from) && ids.has(edge.to))
@@ -95,20 +104,19 @@ function layOutBand(members, allEdges, columnById, top) {
   const usedYs = [...passingYs.values()].flat();
   for (const node of members) {
     const middle = graph.node(node.id).y;
-    usedYs.push(middle - NODE.height / 2, middle + NODE.height / 2);
+    usedYs.push(middle - NODE_HEIGHT / 2, middle + NODE_HEIGHT / 2);
   }
   const shift = top + GAP.title - Math.min(...usedYs); // from dagre's y to the map's
 
   const boxes = new Map();
   for (const node of members) {
-    const x = findColumnX(columnById.get(node.id));
-    const y = graph.node(node.id).y + shift - NODE.height / 2;
-    boxes.set(node.id, { x, y, ...NODE });
+    const y = graph.node(node.id).y + shift - NODE_HEIGHT / 2;
+    boxes.set(node.id, { ...columns[columnById.get(node.id)], y, height: NODE_HEIGHT });
   }
   const waypointsByEdge = new Map();
   for (const [edge, ys] of passingYs) {
     const firstColumn = columnById.get(edge.from) + 1;
-    const waypoints = ys.map((y, step) => ({ x: findColumnX(firstColumn + step), y: y + shift }));
+    const waypoints = ys.map((y, step) => ({ ...columns[firstColumn + step], y: y + shift }));
     waypointsByEdge.set(edge, waypoints);
   }
   return { boxes, waypointsByEdge, height: Math.max(...usedYs) + shift + GAP.band - top };
@@ -128,7 +136,7 @@ function runDagre(nodes, edges, columnById) {
   const graph = new dagre.graphlib.Graph();
   graph.setGraph({ rankdir: "LR", nodesep: GAP.row, edgesep: 4 });
   graph.setNode("anchor", { width: 0, height: 0 });
-  for (const node of nodes) graph.setNode(node.id, { ...NODE });
+  for (const node of nodes) graph.setNode(node.id, { width: 1, height: NODE_HEIGHT });
   for (const edge of edges) {
     const length = columnById.get(edge.to) - columnById.get(edge.from);
     graph.setEdge(edge.from, edge.to, { minlen: length });
@@ -146,15 +154,15 @@ function runDagre(nodes, edges, columnById) {
 // Return the SVG path from one box's right side to another's left side.
 // It curves between columns, and runs straight through the column at each waypoint.
 function makeEdgePath(fromBox, toBox, waypoints) {
-  let x = fromBox.x + NODE.width;
-  let y = fromBox.y + NODE.height / 2;
+  let x = fromBox.x + fromBox.width;
+  let y = fromBox.y + NODE_HEIGHT / 2;
   let path = `M${x},${y}`;
-  const end = { x: toBox.x, y: toBox.y + NODE.height / 2 };
+  const end = { ...toBox, y: toBox.y + NODE_HEIGHT / 2 };
   for (const point of [...waypoints, end]) {
     const leadsRight = point.x > x;
-    const bend = leadsRight ? (point.x - x) / 2 : NODE.width / 2;
+    const bend = leadsRight ? (point.x - x) / 2 : BACKWARD_BEND;
     path += ` C${x + bend},${y} ${point.x - bend},${point.y} ${point.x},${point.y}`;
-    x = point.x + NODE.width;
+    x = point.x + point.width;
     y = point.y;
     if (point !== end) path += ` H${x}`;
   }

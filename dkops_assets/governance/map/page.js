@@ -1,6 +1,7 @@
-// Draws the data map in `page.html`, and handles its search, filters and panel of details.
+// Draws the data map in `page.html`, and handles its search and filters.
 //
-// The data comes from `description.py`, and the positions from `layOut` in `layout.js`.
+// The data comes from `description.py`, the positions from `layOut` in `layout.js`, and the panel's
+// contents from `describeView` in `details.js`.
 // Text from contracts enters the page only as text nodes, so it can never run as markup.
 const data = JSON.parse(document.getElementById("data").textContent);
 const viewport = document.getElementById("viewport");
@@ -17,16 +18,10 @@ const KIND_LABELS = {
   flow: "flow, as a reader",
   missing: "not in the project",
 };
-// The legend's words, by the CSS class of the sample that is drawn beside them.
-const LEGEND = {
-  reads: "is read by",
-  crossing: "crosses a domain",
-  references: "is referred to by",
-  calls: "calls",
-  external: "produced elsewhere",
-};
 // With more edges between domains than this, they are drawn faintly (`.crowded` in `page.css`).
 const MANY_CROSSINGS = 12;
+// A map that is too wide is made smaller only as far as its text stays legible.
+const SMALLEST_FITTING_ZOOM = 0.75;
 
 const nodeById = indexNodes();
 // What is on the screen: the selected node's id, each node's button by id, and each edge's line.
@@ -112,18 +107,38 @@ function followEdges(id, neighbourLists) {
 // Return the ids of the nodes that have every word of the search, or null if it is empty.
 // Those that match by their id come first.
 function findSearchMatches() {
-  const words = searchBox.value.toLowerCase().split(/\s+/).filter(Boolean);
-  if (!words.length) return null;
-  const hasAllWords = (text) => words.every((word) => text.toLowerCase().includes(word));
+  if (!listSearchWords().length) return null;
   const nodes = [...nodeById.values()];
   const matchesById = nodes.filter((node) => hasAllWords(node.id));
   const matchesByDetails = nodes.filter((node) => hasAllWords(joinSearchableText(node)));
   return new Set([...matchesById, ...matchesByDetails].map((node) => node.id));
 }
 
+function listSearchWords() {
+  return searchBox.value.toLowerCase().split(/\s+/).filter(Boolean);
+}
+
+// Tell whether a text has every word of the search.
+function hasAllWords(text) {
+  return listSearchWords().every((word) => text.toLowerCase().includes(word));
+}
+
 function joinSearchableText(node) {
-  const columnTexts = node.columns.flatMap((column) => [column.name, column.comment]);
+  const columnTexts = node.columns.map((column) => joinColumnText(node, column));
   return [node.id, node.owner, node.classification, node.description, ...columnTexts].join(" ");
+}
+
+function joinColumnText(node, column) {
+  return `${node.id}.${column.name} ${column.comment ?? ""}`;
+}
+
+// Return the columns of a node that the search is for.
+// A search that the node's own name satisfies is for a column only if it has the column's name.
+function findSearchedColumns(node) {
+  if (hasAllWords(node.id)) {
+    return node.columns.filter((column) => listSearchWords().includes(column.name.toLowerCase()));
+  }
+  return node.columns.filter((column) => hasAllWords(joinColumnText(node, column)));
 }
 
 // Return the id of the search's best match, or null if there is none.
@@ -147,11 +162,9 @@ function drawMap() {
   const ids = findVisibleIds();
   const nodes = [...nodeById.values()].filter((node) => ids.has(node.id));
   const edges = data.edges.filter((edge) => ids.has(edge.from) && ids.has(edge.to));
-  const layout = layOut(data.domains, nodes, edges);
-  view.buttons = new Map();
-  for (const node of nodes) {
-    view.buttons.set(node.id, placeElement(makeNodeButton(node), layout.boxes.get(node.id)));
-  }
+  view.buttons = new Map(nodes.map((node) => [node.id, makeNodeButton(node)]));
+  const layout = layOut(data.domains, nodes, edges, measureWidths(view.buttons));
+  for (const [id, button] of view.buttons) placeElement(button, layout.boxes.get(id));
   view.lines = new Map(edges.map((edge) => [edge, makeEdgeLine(edge, layout.paths.get(edge))]));
   const size = { width: layout.width, height: layout.height };
   map.replaceChildren(
@@ -163,10 +176,21 @@ function drawMap() {
   placeElement(map, size);
   const crossings = edges.filter((edge) => edge.crosses_domains);
   map.classList.toggle("crowded", crossings.length > MANY_CROSSINGS);
-  // Fit the map to the width, but only as far as its text stays legible.
-  const fittingZoom = viewport.clientWidth / layout.width;
-  zoomTo(Math.max(0.75, Math.min(1, fittingZoom)));
+  fitToWidth();
   updateHighlights();
+}
+
+// Return the width that each button needs for its text, by id. This empties the map.
+function measureWidths(buttons) {
+  const slack = 6; // Text does not shrink exactly in step with the zoom.
+  zoomTo(1);
+  map.replaceChildren(...buttons.values());
+  return new Map([...buttons].map(([id, button]) => [id, button.offsetWidth + slack]));
+}
+
+function fitToWidth() {
+  const fittingZoom = viewport.clientWidth / parseFloat(map.style.width);
+  zoomTo(Math.max(SMALLEST_FITTING_ZOOM, Math.min(1, fittingZoom)));
 }
 
 // Return the button that stands for a node on the map. A click selects or deselects the node.
@@ -273,139 +297,6 @@ function scrollToNode(id, block) {
   view.buttons.get(id)?.scrollIntoView({ block, inline: "nearest" });
 }
 
-// ---- The panel of details
-
-// Return the panel's elements: for the selected node, else the search's matches, else the project.
-function describeView(matchIds) {
-  if (view.selectedId) return describeNode(nodeById.get(view.selectedId));
-  if (matchIds) return describeMatches(matchIds);
-  return describeProject();
-}
-
-// Return the panel's elements for one node: its facts, findings, neighbours and columns.
-function describeNode(node) {
-  const facts = {
-    Domain: node.domain,
-    Kind: KIND_LABELS[node.kind] ?? (node.view ? "view" : node.external && "produced elsewhere"),
-    Tier: node.tier,
-    Class: node.classification && makeClassLabel(node.classification),
-    Owner: node.owner,
-    Flow: node.flow,
-    Contract: node.file,
-  };
-  const introduction = [makeElement("h2", "", node.name)];
-  if (node.description) introduction.push(makeElement("p", "", node.description));
-  return [
-    ...introduction,
-    makeFactList(facts),
-    ...makeSection("Findings", node.findings.map((finding) => makeFindingBlock(finding))),
-    ...makeSection("Reads", node.inputs.map(makeNodeLink)),
-    ...makeSection("Read by", node.readers.map(makeNodeLink)),
-    ...makeSection("Called by", node.callers.map(makeNodeLink)),
-    ...makeSection("Calls", node.calls.map(makeNodeLink)),
-    ...makeSection("Columns", node.columns.map(makeColumnBlock)),
-  ];
-}
-
-// Return the panel's elements for a search: the number of matches, and a link to each.
-function describeMatches(ids) {
-  const title = `${ids.size} ${ids.size === 1 ? "match" : "matches"}`;
-  return [makeElement("h2", "", title), ...[...ids].map(makeNodeLink)];
-}
-
-// Return the panel's elements for the whole project: counts, the legend and all findings.
-function describeProject() {
-  const countNodes = (kind) => data.nodes.filter((node) => node.kind === kind).length;
-  const counts = {
-    Domains: String(data.domains.length),
-    Entities: String(countNodes("entity")),
-    Consumers: String(countNodes("consumer")),
-    Findings: String(data.findings.length),
-  };
-  return [
-    makeElement("h2", "", "Overview"),
-    makeElement("p", "muted", "Click an entity for its columns, owner and readers."),
-    makeFactList(counts),
-    ...makeSection("Legend", makeLegend()),
-    ...makeSection("Findings", makeProjectFindings()),
-  ];
-}
-
-// Return a line for each style of edge or node, and one with the labels of all classes.
-function makeLegend() {
-  const lines = [];
-  for (const [name, text] of Object.entries(LEGEND)) {
-    lines.push(makeElement("p", "", makeElement("span", `key ${name}`), text));
-  }
-  const classLabels = data.classifications.flatMap((name) => [makeClassLabel(name), " "]);
-  return [...lines, makeElement("p", "", ...classLabels)];
-}
-
-// Return a block for each finding, errors first, with a link to its node if it has one.
-function makeProjectFindings() {
-  const nodeIdByFinding = new Map();
-  for (const node of data.nodes) {
-    for (const finding of node.findings) nodeIdByFinding.set(JSON.stringify(finding), node.id);
-  }
-  const errorsFirst = [...data.findings].sort((a, b) => a.severity.localeCompare(b.severity));
-  return errorsFirst.map((finding) => {
-    const nodeId = nodeIdByFinding.get(JSON.stringify(finding));
-    return makeFindingBlock(finding, nodeId && makeNodeLink(nodeId));
-  });
-}
-
-// Return a heading followed by its items, or nothing if there are no items.
-function makeSection(title, items) {
-  if (!items.length) return [];
-  return [makeElement("h3", "", title), ...items];
-}
-
-// Return a list of names and values, without the names whose value is empty.
-function makeFactList(facts) {
-  const list = makeElement("dl", "");
-  for (const [name, value] of Object.entries(facts)) {
-    if (value) list.append(makeElement("dt", "", name), makeElement("dd", "", value));
-  }
-  return list;
-}
-
-// Return a button that selects a node, and brings it to the middle of the screen.
-function makeNodeLink(id) {
-  const node = nodeById.get(id);
-  const button = makeElement("button", "link", `${node.domain}.${node.name}`);
-  button.onclick = () => {
-    selectNode(id);
-    scrollToNode(id, "center");
-  };
-  return button;
-}
-
-// Return a finding's rule, message and file as a block. `heading` is an optional first element.
-function makeFindingBlock(finding, heading) {
-  const place = finding.line ? `${finding.file}:${finding.line}` : finding.file;
-  return makeElement(
-    "div",
-    `finding ${finding.severity}`,
-    heading,
-    makeElement("b", "", `${finding.severity}: ${finding.rule}`),
-    makeElement("p", "", finding.message),
-    makeElement("small", "", place),
-  );
-}
-
-// Return a column's name, type, comment and the columns that it comes from as a block.
-function makeColumnBlock(column) {
-  const traits = [];
-  if (column.type) traits.push(column.type);
-  if (!column.nullable) traits.push("required");
-  if (column.masked) traits.push("masked");
-  const block = makeElement("div", "column", makeElement("b", "", column.name));
-  block.append(makeElement("span", "muted", ` ${traits.join(", ")}`));
-  if (column.comment) block.append(makeElement("p", "", column.comment));
-  if (column.from.length) block.append(makeElement("small", "", `from ${column.from.join(", ")}`));
-  return block;
-}
-
 // ---- Starting
 
 domainChoice.append(...data.domains.map((domain) => new Option(domain.name, domain.name)));
@@ -426,4 +317,5 @@ document.onkeydown = (event) => {
 };
 document.getElementById("smaller").onclick = () => zoomTo(view.zoom / 1.25);
 document.getElementById("larger").onclick = () => zoomTo(view.zoom * 1.25);
+window.onresize = fitToWidth;
 drawMap();

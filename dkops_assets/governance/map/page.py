@@ -9,7 +9,7 @@ def render_page(data: Json) -> str:
     return render_offline_page(
         __package__,
         title=f"Data map: {data['project']}",
-        scripts=["vendor/dagre-3.1.5.min.js", "layout.js", "page.js"],
+        scripts=["vendor/dagre-3.1.5.min.js", "layout.js", "details.js", "page.js"],
         data=data,
         variables={"project": data["project"]},
     )
