@@ -308,8 +308,9 @@ def diff_command(
 ) -> int:
     """Compare the columns and rows of A and B.
 
-    Each is ENTITY, ENTITY@VERSION, ENTITY@new (what a rebuild would give), or a Delta, Parquet, CSV
-    or JSON path. CONSUMER and CONSUMER@new compare its files.
+    Each is ENTITY, ENTITY@VERSION, ENTITY@new (what a rebuild would give), ENTITY@ENV (another
+    environment's table), or the path of a Delta table or of Parquet, CSV, JSON, XML or workbook
+    files. CONSUMER and CONSUMER@new compare a consumer's exported files.
     """
     from dkops_assets.operations.diffs.diff import diff
     from dkops_assets.operations.diffs.file_diff import diff_files
