@@ -18,6 +18,11 @@ from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Consumer, Entity, Key
 from dkops_assets.operations.table_sample import sample_table
 from dkops_assets.orchestration.names import dagster_check_names
+from dkops_assets.orchestration.repairs.advice import (
+    restate_check,
+    restate_commands,
+    restate_outcome,
+)
 from dkops_assets.orchestration.resources import (
     IO_MANAGER,
     RUN_RESOURCE,
@@ -80,7 +85,7 @@ def build_flow_asset(
             yield from _check_stored_table(context, scope, entity)
             return
         outcome = _run_flow(context, scope, entity, observer)
-        yield from _report_outcome(context, scope, entity, outcome)
+        yield from _report_outcome(context, scope, entity, restate_outcome(scope, outcome))
 
     return flow_asset
 
@@ -104,9 +109,12 @@ def build_export_asset(
     def export_asset(context: dg.AssetExecutionContext) -> Iterator[Any]:
         engine = _get_engine(context)
         run: RunResource = getattr(context.resources, RUN_RESOURCE)
-        options_for = run.resolve_options(context, scope.project)
-        export = partial(publish, engine, consumer, options_for(None))
-        outcome = _run_step(observer, consumer.node, export)
+        try:
+            options_for = run.resolve_options(context, scope.project)
+            export = partial(publish, engine, consumer, options_for(None))
+        except DkopsError as error:
+            export = partial(Outcome, "failed", error=str(error))
+        outcome = restate_outcome(scope, _run_step(observer, consumer.node, export))
         for warning in outcome.warnings:
             context.log.warning(warning)
         if outcome.status == "failed":
@@ -150,7 +158,7 @@ def _run_flow(
     try:
         options_for = run.resolve_options(context, scope.project)
     except DkopsError as error:
-        return Outcome("failed", error=str(error))
+        return _run_step(observer, entity.key, partial(Outcome, "failed", error=str(error)))
     parallel_flows = run.get_parallel_flows(context, scope, manager.spark.engine)
     if parallel_flows:
         work = partial(parallel_flows.outcome, entity, options_for)
@@ -218,14 +226,15 @@ def _check_stored_table(context: StepContext, scope: Scope, entity: Entity) -> I
         with interruptible():
             checks = check_stored(engine, entity, list(selected), findings)
     except DkopsError as error:
-        raise dg.Failure(engine.settings.redact(str(error))) from None
+        raise dg.Failure(restate_commands(scope, engine.settings.redact(str(error)))) from None
     quarantined = _count_quarantined(context, entity)
     warning = record_checks(engine, entity.key, checks, context.run.run_id)
     if warning:
         context.log.warning(warning)
     for check in checks:
         if check.name in selected:
-            event = _build_check_event(scope, entity, selected[check.name], check, error=None)
+            shown = restate_check(scope, check)
+            event = _build_check_event(scope, entity, selected[check.name], shown, error=None)
             yield _add_quarantine_size(event, entity, check, quarantined)
 
 
