@@ -16,7 +16,12 @@ from dkops_assets.engine.interrupts import interruptible
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Consumer, Entity, Key
-from dkops_assets.operations.table_sample import sample_table
+from dkops_assets.orchestration.display.steps import add_to_check, describe_or_warn
+from dkops_assets.orchestration.display.tables import (
+    describe_contents,
+    describe_deliveries,
+    describe_quarantine,
+)
 from dkops_assets.orchestration.names import dagster_check_names
 from dkops_assets.orchestration.repairs.advice import (
     restate_check,
@@ -34,7 +39,6 @@ from dkops_assets.orchestration.results import (
     build_check_evaluation,
     build_check_result,
     build_outcome_metadata,
-    build_preview_metadata,
     report_not_evaluated,
 )
 from dkops_assets.orchestration.scope import Scope
@@ -42,12 +46,10 @@ from dkops_assets.orchestration.specs import build_check_specs
 from dkops_assets.runner.checks import check_stored, refusing_check_names
 from dkops_assets.runner.export_run import publish
 from dkops_assets.state.check_history import record_checks
-from dkops_assets.tables.inputs import open_quarantine
-from dkops_assets.validation.outcome import SCHEMA, CheckResult, Outcome
+from dkops_assets.validation.outcome import CheckResult, Outcome
 
 StepContext = dg.AssetExecutionContext | dg.AssetCheckExecutionContext
 CheckEvent = dg.AssetCheckResult | dg.AssetCheckEvaluation
-_QUARANTINE_SIZE = "rows_in_quarantine"  # in the metadata of materializations, and of checks
 
 
 class StepObserver(Protocol):
@@ -191,22 +193,27 @@ def _report_outcome(
     for warning in outcome.warnings:
         context.log.warning(warning)
     # An unchanged table is materialized too: Dagster skips an asset if any parent is skipped.
-    quarantined = None
+    engine = _get_engine(context)
+    shown: dict[str, Any] = {}
     if outcome.status != "failed":
-        metadata = build_outcome_metadata(outcome) | _preview_table(context, scope, entity)
-        quarantined = metadata.get(_QUARANTINE_SIZE)
+        shown = describe_or_warn(context, describe_contents, engine, entity)
+        metadata = build_outcome_metadata(outcome) | shown
         # A view has no version, so Dagster derives one from its recipe and its inputs' versions.
         version = None if entity.is_view else dg.DataVersion(str(outcome.version))
         yield dg.MaterializeResult(
             asset_key=asset, value=outcome, metadata=metadata, data_version=version
         )
+    elif not outcome.is_outage:
+        shown = describe_or_warn(context, describe_deliveries, engine, entity)
+        if shown:  # A materialization would turn the asset green.
+            yield dg.AssetObservation(asset, metadata=shown)
 
     # Checks come second, or Dagster would attach them to the materialization before this one.
     selected = _find_selected_checks(context, entity)
     evaluated = {check.name: check for check in outcome.checks if check.name in selected}
     for name, check in evaluated.items():
         event = _build_check_event(scope, entity, selected[name], check, outcome.error)
-        yield _add_quarantine_size(event, entity, check, quarantined)
+        yield add_to_check(event, entity, check, shown)
 
     if outcome.status == "failed":
         not_evaluated = [
@@ -214,7 +221,7 @@ def _report_outcome(
         ]
         not_evaluated += _find_downstream_checks(context, scope, entity)
         report_not_evaluated(context.instance, not_evaluated)
-        raise dg.Failure(outcome.error)
+        raise dg.Failure(outcome.error, metadata=shown)
 
 
 def _check_stored_table(context: StepContext, scope: Scope, entity: Entity) -> Iterator[CheckEvent]:
@@ -227,39 +234,15 @@ def _check_stored_table(context: StepContext, scope: Scope, entity: Entity) -> I
             checks = check_stored(engine, entity, list(selected), findings)
     except DkopsError as error:
         raise dg.Failure(restate_commands(scope, engine.settings.redact(str(error)))) from None
-    quarantined = _count_quarantined(context, entity)
+    shown = describe_or_warn(context, describe_quarantine, engine, entity)
     warning = record_checks(engine, entity.key, checks, context.run.run_id)
     if warning:
         context.log.warning(warning)
     for check in checks:
         if check.name in selected:
-            shown = restate_check(scope, check)
-            event = _build_check_event(scope, entity, selected[check.name], shown, error=None)
-            yield _add_quarantine_size(event, entity, check, quarantined)
-
-
-def _count_quarantined(context: StepContext, entity: Entity) -> int | None:
-    """Return the size of a Bronze table's quarantine. A failure only warns, and gives None."""
-    if not entity.kind.ingest:
-        return None
-    engine = _get_engine(context)
-    try:
-        with interruptible(), engine.errors_of(entity):
-            quarantine = open_quarantine(engine, entity)
-            return quarantine.row_count if quarantine else 0
-    except DkopsError as error:
-        context.log.warning(f"{entity.name}'s quarantine cannot be counted: {error}")
-        return None
-
-
-def _add_quarantine_size(
-    event: CheckEvent, entity: Entity, check: CheckResult, size: int | None
-) -> CheckEvent:
-    """Return a check's event, with the quarantine's size if the check can fill that in Bronze."""
-    quarantining = [other.name for other in entity.table.checks if other.on_failure == "quarantine"]
-    if size is None or not entity.kind.ingest or check.name not in (SCHEMA, *quarantining):
-        return event
-    return event.with_metadata({**event.metadata, _QUARANTINE_SIZE: dg.MetadataValue.int(size)})
+            restated = restate_check(scope, check)
+            event = _build_check_event(scope, entity, selected[check.name], restated, error=None)
+            yield add_to_check(event, entity, check, shown)
 
 
 def _build_check_event(
@@ -276,22 +259,6 @@ def _build_check_event(
     if has_failed and check.name in refusing_check_names(entity) and not error:
         return build_check_evaluation(asset, dagster_name, check, advice)
     return build_check_result(asset, dagster_name, check, advice)
-
-
-def _preview_table(
-    context: dg.AssetExecutionContext, scope: Scope, entity: Entity
-) -> dict[str, Any]:
-    """Return metadata with a table's first rows. A failure only warns, since the write stands."""
-    if entity.is_view:
-        return {}
-    engine = _get_engine(context)
-    try:
-        with interruptible():
-            sample = sample_table(engine, entity)
-    except DkopsError as error:
-        context.log.warning(f"{entity.name} cannot be previewed: {error}")
-        return {}
-    return build_preview_metadata(scope.project, entity, sample)
 
 
 def _find_downstream_checks(
