@@ -127,15 +127,14 @@ _TypedLoader.add_constructor("!decimal", lambda loader, node: Decimal(node.value
 _TypedLoader.add_constructor("!time", _construct_time)
 
 
-def read_typed_document(path: Path) -> dict[str, Any]:
-    """Return a file that `read_document` has accepted, with its numbers, dates and times typed.
+def parse_typed_document(text: str, path: Path) -> dict[str, Any]:
+    """Return a text that `parse_document` has accepted, with its numbers, dates and times typed.
 
     A fraction is a `Decimal`. JSON has no dates.
 
     Raises:
-        UnreadableDocument: The file cannot be read, or has a date that does not exist.
+        UnreadableDocument: The text has a date that does not exist.
     """
-    text = read_text(path)
     if path.suffix.lower() == ".json":
         return dict(json.loads(text, parse_float=Decimal))
     return dict(yaml.load(text, _TypedLoader))

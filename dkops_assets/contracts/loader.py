@@ -8,14 +8,19 @@ file, such as `("columns", 0, "type")`. A mistake is a message that starts with 
 import os
 import re
 import typing
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from dkops_assets.contracts.documents import UnreadableDocument, find_field_line, read_document
+from dkops_assets.contracts.documents import (
+    UnreadableDocument,
+    find_field_line,
+    parse_document,
+    read_text,
+)
 from dkops_assets.contracts.finding import CONTRACT, Finding, Severity
 from dkops_assets.contracts.models.base import IGNORED_KEYS
 from dkops_assets.contracts.placeholders import Placeholders
@@ -60,6 +65,7 @@ class Loader:
         domain: The domain of the findings that are reported next.
         relocate: Gives the path at which a domain's folder or the policy is really read. It
             differs when the project is loaded as it was at an earlier commit.
+        substitutes: The texts to read in the place of some files, which need not exist.
     """
 
     root: Path
@@ -68,6 +74,7 @@ class Loader:
     files: set[Path] = field(default_factory=set)
     domain: str | None = None
     relocate: Callable[[Path], Path] = Path
+    substitutes: Mapping[Path, str] = field(default_factory=dict)
 
     def label(self, path: Path) -> str:
         """Return a path as messages show it: relative to the project, with forward slashes."""
@@ -116,11 +123,17 @@ class Loader:
                 mistake = f"{_format_field(within)}.{mistake}"
             self.report(path, mistake, line, entity, severity)
 
+    def read_text(self, path: Path) -> str:
+        """Return a file's text, or its substitute. Raise UnreadableDocument if there is none."""
+        if path in self.substitutes:
+            return self.substitutes[path]
+        return read_text(path)
+
     def read(self, path: Path) -> dict[str, Any] | None:
         """Return a file's keys and values, or report why it cannot be read and return None."""
         self.files.add(path)
         try:
-            return read_document(path)
+            return parse_document(self.read_text(path), path)
         except UnreadableDocument as error:
             self.report(path, str(error), error.line)
             return None

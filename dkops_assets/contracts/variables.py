@@ -10,7 +10,7 @@ from decimal import Decimal
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from dkops_assets.contracts.documents import UnreadableDocument, read_typed_document
+from dkops_assets.contracts.documents import UnreadableDocument, parse_typed_document
 from dkops_assets.contracts.loader import Loader
 from dkops_assets.contracts.models.base import IGNORED_KEYS
 from dkops_assets.contracts.settings import Settings
@@ -28,7 +28,7 @@ def load_variables(loader: Loader, settings: Settings) -> dict[str, Value]:
     if not any("vars" in section.model_fields_set for section in sections):
         return {}
     try:
-        document = read_typed_document(settings.file)
+        document = parse_typed_document(loader.read_text(settings.file), settings.file)
     except UnreadableDocument as error:
         loader.report(settings.file, str(error), error.line)
         return {}

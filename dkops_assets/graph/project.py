@@ -44,6 +44,10 @@ class Project:
         deferral: Decides which tables are read in the environment that `defer_to` names. That
             depends on the lake, so only an engine's project has it.
         production: The same contracts as the environment that `defer_to` names sees them.
+        requested_env: The environment that the caller named, for loading the project again.
+        as_loaded: Only an *outline* has this. In an outline, texts that do load stand in for the
+            files that do not, so that Dagster can still draw their tables. This is then the
+            project without those files, which is the one to run.
     """
 
     settings: Settings
@@ -55,6 +59,8 @@ class Project:
     redirects: Mapping[Key, TableReference] = field(default_factory=dict)
     deferral: "Deferral | None" = None
     production: "Project | None" = None
+    requested_env: str | None = None
+    as_loaded: "Project | None" = None
 
     def __repr__(self) -> str:
         return f"Project({str(self.settings.root)!r}, env={self.settings.env!r})"
@@ -145,6 +151,32 @@ class Project:
         for error in self.loading_errors:
             errors[error.domain].append(error)
         return dict(errors)
+
+    @cached_property
+    def nodes(self) -> dict[Key, Entity | Consumer]:
+        """All tables in use and all consumers, by the key under which a run tracks each."""
+        consumers = {consumer.node: consumer for consumer in self.graph.consumers}
+        return {**self.graph.entities, **consumers}
+
+    def is_stand_in(self, subject: Entity | Consumer) -> bool:
+        """Tell whether this is an outline whose picture of a table or consumer may be wrong.
+
+        Nothing may be read or written for a stand-in, as its place and its masks are not known.
+        """
+        if not self.as_loaded:
+            return False
+        if None in self.unloadable:
+            return True
+        if subject.node.domain not in self.graph.domains:
+            return False  # It is another project's, and has no contract here.
+        loaded = self.as_loaded.nodes.get(subject.node)
+        return not loaded or (loaded.file, loaded.upstream) != (subject.file, subject.upstream)
+
+    def require_loaded(self, subject: Entity | Consumer) -> None:
+        """Raise ContractError, with the mistakes, if a table or consumer is only a stand-in."""
+        if self.is_stand_in(subject):
+            heading = f"{subject.name} waits for a contract that cannot be loaded."
+            raise ContractError("\n".join([heading, *map(str, self.loading_errors)]))
 
     @cached_property
     def subjects(self) -> "SubjectColumns":
@@ -238,13 +270,22 @@ def read_project(loader: Loader, env: str | None) -> Project:
     production = None
     if settings.environment.defer_to:
         # Its mistakes stay with its own loader, so its secrets need not be set here.
-        their_loader = Loader(loader.root, relocate=loader.relocate)
+        their_loader = Loader(loader.root, relocate=loader.relocate, substitutes=loader.substitutes)
         production = read_project(their_loader, settings.environment.defer_to)
         settings.placeholders.secrets.add_all(production.settings.placeholders.secrets)
         check_separate_places(loader, settings, graph, production.settings, production.graph)
     mistakes = tuple(loader.findings)
     files = frozenset(loader.files)
-    return Project(settings, graph, policy, policy_file, mistakes, files, production=production)
+    return Project(
+        settings,
+        graph,
+        policy,
+        policy_file,
+        mistakes,
+        files,
+        production=production,
+        requested_env=env,
+    )
 
 
 def load_project(folder: str | Path | None = None, env: str | None = None) -> Project:
@@ -278,18 +319,15 @@ def load_for_running(
     Args:
         folder: The project's folder, or None to look in the current one.
         env: The environment, or None for the default.
-        domain: The one domain that is to run. The default is all that are not external.
 
     Raises:
-        ContractError: The project file or the policy cannot be loaded, or every domain that is to
-            run has a file that cannot.
+        ContractError: The project file or the policy cannot be loaded, or every domain that is
+            not external has a file that cannot.
     """
     project = inspect_project(folder, env)
     if not project.unloadable:
         return project
     domains_to_run = {name for name, other in project.graph.domains.items() if not other.external}
-    if domain:
-        domains_to_run = {domain}
     if None in project.unloadable or domains_to_run <= set(project.unloadable):
         raise _combine_errors(project)
     return project

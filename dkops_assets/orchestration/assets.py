@@ -22,6 +22,13 @@ from dkops_assets.orchestration.display.tables import (
     describe_deliveries,
     describe_quarantine,
 )
+from dkops_assets.orchestration.health.steps import (
+    StepContext,
+    build_governance_spec,
+    report_governance,
+    report_skipped_checks,
+    stop_if_unloadable,
+)
 from dkops_assets.orchestration.names import dagster_check_names
 from dkops_assets.orchestration.repairs.advice import (
     restate_check,
@@ -48,7 +55,6 @@ from dkops_assets.runner.export_run import publish
 from dkops_assets.state.check_history import record_checks
 from dkops_assets.validation.outcome import CheckResult, Outcome
 
-StepContext = dg.AssetExecutionContext | dg.AssetCheckExecutionContext
 CheckEvent = dg.AssetCheckResult | dg.AssetCheckEvaluation
 
 
@@ -83,6 +89,7 @@ def build_flow_asset(
         required_resource_keys={IO_MANAGER, RUN_RESOURCE},
     )
     def flow_asset(context: dg.AssetExecutionContext) -> Iterator[Any]:
+        yield from stop_if_unloadable(context, scope, entity)
         if not context.selected_asset_keys:
             yield from _check_stored_table(context, scope, entity)
             return
@@ -95,7 +102,7 @@ def build_flow_asset(
 def build_export_asset(
     scope: Scope, consumer: Consumer, spec: dg.AssetSpec, observer: StepObserver | None
 ) -> dg.AssetsDefinition:
-    """Return the asset that writes a consumer's files.
+    """Return the asset that writes a consumer's files, and reports its `governance` check.
 
     Args:
         scope: The code location.
@@ -106,9 +113,18 @@ def build_export_asset(
     op_name = scope.names.op_name(consumer.node)
 
     @dg.multi_asset(
-        name=op_name, specs=[spec], pool=op_name, required_resource_keys={IO_MANAGER, RUN_RESOURCE}
+        name=op_name,
+        specs=[spec],
+        check_specs=[build_governance_spec(scope, consumer)],
+        can_subset=True,
+        pool=op_name,
+        required_resource_keys={IO_MANAGER, RUN_RESOURCE},
     )
     def export_asset(context: dg.AssetExecutionContext) -> Iterator[Any]:
+        yield from stop_if_unloadable(context, scope, consumer)
+        if not context.selected_asset_keys:
+            yield from report_governance(context, scope, consumer)
+            return
         engine = _get_engine(context)
         run: RunResource = getattr(context.resources, RUN_RESOURCE)
         try:
@@ -120,9 +136,11 @@ def build_export_asset(
         for warning in outcome.warnings:
             context.log.warning(warning)
         if outcome.status == "failed":
+            yield from report_governance(context, scope, consumer)
             raise dg.Failure(outcome.error)
         metadata = build_outcome_metadata(outcome)
         yield dg.MaterializeResult(asset_key=spec.key, value=outcome, metadata=metadata)
+        yield from report_governance(context, scope, consumer)
 
     return export_asset
 
@@ -137,6 +155,7 @@ def build_external_checks(scope: Scope, entity: Entity) -> dg.AssetsDefinition:
         required_resource_keys={IO_MANAGER},
     )
     def external_checks(context: dg.AssetCheckExecutionContext) -> Iterator[Any]:
+        yield from stop_if_unloadable(context, scope, entity)
         yield from _check_stored_table(context, scope, entity)
 
     return external_checks
@@ -219,8 +238,8 @@ def _report_outcome(
         not_evaluated = [
             dg.AssetCheckKey(asset, selected[name]) for name in selected if name not in evaluated
         ]
-        not_evaluated += _find_downstream_checks(context, scope, entity)
         report_not_evaluated(context.instance, not_evaluated)
+        report_skipped_checks(context, scope, entity)
         raise dg.Failure(outcome.error, metadata=shown)
 
 
@@ -259,24 +278,6 @@ def _build_check_event(
     if has_failed and check.name in refusing_check_names(entity) and not error:
         return build_check_evaluation(asset, dagster_name, check, advice)
     return build_check_result(asset, dagster_name, check, advice)
-
-
-def _find_downstream_checks(
-    context: dg.AssetExecutionContext, scope: Scope, entity: Entity
-) -> list[dg.AssetCheckKey]:
-    """Return the checks of this run's steps that will not start, since this entity has failed.
-
-    The caller reports them as not evaluated, or Dagster would show them as failed.
-    """
-    steps = set(context.get_step_execution_context().execution_plan.step_keys_to_execute)
-    flows_in_run = {key for key in scope.flows if scope.names.op_name(key) in steps}
-    # A failure also passes through the views that the run leaves out.
-    views = {key for key, flow in scope.flows.items() if flow.is_view}
-    below = scope.find_downstream([entity.key], among=flows_in_run | views)
-    skipped_flows = (below & flows_in_run) - {entity.key}
-    skipped_assets = {scope.asset_key(key) for key in skipped_flows}
-    all_checks = context.job_def.asset_layer.asset_graph.asset_check_keys
-    return [check for check in all_checks if check.asset_key in skipped_assets]
 
 
 def _find_selected_checks(context: StepContext, entity: Entity) -> dict[str, str]:

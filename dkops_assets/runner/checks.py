@@ -20,6 +20,7 @@ from dkops_assets.contracts.finding import Finding
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.contracts.models.base import parse_duration
 from dkops_assets.contracts.models.checks import Check
+from dkops_assets.contracts.settings import Settings
 from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
@@ -29,7 +30,7 @@ from dkops_assets.graph.expectations import (
     list_expectations,
     list_limits,
 )
-from dkops_assets.graph.model import Entity
+from dkops_assets.graph.model import Consumer, Entity
 from dkops_assets.graph.technical_columns import LOAD, VALID_FROM
 from dkops_assets.runner.breaches.finder import BreachFinder, Search
 from dkops_assets.runner.breaches.live_rows import find_row_breaches
@@ -128,7 +129,7 @@ def check_stored(
         names: The checks to make, from those of `check_names`.
         findings: The governance findings that apply to the entity.
     """
-    results = [check_governance(engine, entity, findings)]
+    results = [check_governance(engine.settings, entity, findings)]
     if entity.is_view:
         return results
     try:
@@ -198,15 +199,19 @@ def check_up_to_date(view: TableView[Any]) -> CheckResult | None:
     return CheckResult(name, True, "warning")
 
 
-def check_governance(engine: Engine, entity: Entity, findings: Sequence[Finding]) -> CheckResult:
+def check_governance(
+    settings: Settings, subject: Entity | Consumer, findings: Sequence[Finding]
+) -> CheckResult:
     """Return the `governance` check, which fails on any finding, and on masks that do nothing.
 
     Args:
-        findings: The governance findings that apply to the entity.
+        findings: The governance findings that apply to the table or the consumer.
     """
     lines = [f"{finding} [{finding.rule}]" for finding in findings]
-    restricts_access = entity.table.masked or entity.table.permissions
-    if restricts_access and not engine.settings.platform.enforces_access:
+    restricts_access = isinstance(subject, Entity) and (
+        subject.table.masked or subject.table.permissions
+    )
+    if restricts_access and not settings.platform.enforces_access:
         lines.append(
             "Masks and permissions are not enforced off Databricks: "
             "whoever can read the files sees all."
@@ -214,7 +219,7 @@ def check_governance(engine: Engine, entity: Entity, findings: Sequence[Finding]
     if not lines:
         return CheckResult(GOVERNANCE, True)
     has_error = any(finding.severity == "error" for finding in findings)
-    message = engine.settings.redact("\n".join(lines))
+    message = settings.redact("\n".join(lines))
     return CheckResult(GOVERNANCE, False, "error" if has_error else "warning", message, len(lines))
 
 

@@ -53,7 +53,9 @@ def materialize(engine: Engine, entity: Entity, options: RunOptions) -> Outcome:
     if engine.project.is_deferred(entity):
         return report_deferred(engine, entity, options)
     run = FlowRun(engine, entity, options)
-    run.standing_checks.append(check_governance(engine, entity, findings_of(engine, entity)))
+    run.standing_checks.append(
+        check_governance(engine.settings, entity, findings_of(engine, entity))
+    )
 
     def work() -> None:
         is_first_write = run.state.cursor is None and run.state.edited < 0

@@ -29,7 +29,7 @@ class _ViewRun(Run):
 def run_view(engine: Engine, view: Entity, options: RunOptions) -> Outcome:
     """Check that a view can be read, and return an outcome that is "unchanged" or "failed"."""
     run = _ViewRun(engine, view, options)
-    run.standing_checks.append(check_governance(engine, view, findings_of(engine, view)))
+    run.standing_checks.append(check_governance(engine.settings, view, findings_of(engine, view)))
 
     def work() -> None:
         record = _describe_new_shape(engine, view)

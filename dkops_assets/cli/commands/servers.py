@@ -29,17 +29,19 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 )
 def dev_command(invocation: Invocation, port: int) -> None:
     """Starts Dagster's UI and daemon: deliveries are loaded as they land."""
-    project = invocation.load_for_running()
-    _print_findings(invocation, project)
+    project = invocation.load_with_mistakes()
     with suppress(KeyboardInterrupt), _interrupt_only_once(), ExitStack() as stack:
         from dkops_assets.engine.warm.client import keep_engine_warm
+        from dkops_assets.orchestration.health.outline import outline_project
         from dkops_assets.orchestration.local.contract_watcher import ContractWatcher
         from dkops_assets.orchestration.local.dev_server import reserve_project, start_dev_server
 
+        outline = outline_project(project)  # It has the settings of a project file that is broken.
+        _print_findings(invocation, project)
         stack.enter_context(reserve_project(project.settings, port))
         invocation.print_note("Starting Spark and Dagster...")
-        stack.enter_context(keep_engine_warm(project, invocation.verbose))
-        server = stack.enter_context(start_dev_server(project.settings, port, invocation.verbose))
+        stack.enter_context(keep_engine_warm(outline, invocation.verbose))
+        server = stack.enter_context(start_dev_server(project, port, invocation.verbose))
         stack.callback(invocation.print_note, "Stopping...")
         _serve_until_stopped(invocation, server, ContractWatcher(project))
 
@@ -69,9 +71,9 @@ def _serve_until_stopped(
 def _reload_contracts(
     invocation: Invocation, server: "DevServer", watcher: "ContractWatcher"
 ) -> None:
-    """Have Dagster load the edited project. If that fails, print why and leave Dagster running."""
+    """Have Dagster load the edited project, even a broken one, whose mistakes it then shows."""
     try:
-        project = invocation.load_for_running()
+        project = invocation.load_with_mistakes()
         watcher.project = project
         server.reload()
         invocation.print_note("Contracts changed, and Dagster has loaded them.")

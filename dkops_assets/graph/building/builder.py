@@ -5,6 +5,7 @@ building goes on, so that `dkops check` can show all mistakes at once.
 """
 
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -151,6 +152,8 @@ class _GraphBuilder:
             contract = self.loader.load(FlowContract, file)
         if not contract:
             return
+        if not contract.data_contract and file.is_file():
+            self._report_misspelt_data_contract(file)
         declared = contract.data_contract or DataContract()
         inputs = tuple(self._resolve_input(domain, source) for source in declared.inputs)
         self.loader.report_all(file, declared.flow_mistakes(), within=("data_contract",))
@@ -169,6 +172,12 @@ class _GraphBuilder:
             called_by=contract.flow_dependencies.called_by,
         )
         self.flows.append(flow)
+
+    def _report_misspelt_data_contract(self, file: Path) -> None:
+        """Report a key like `data_contract`. As one of the user's own, it would hide the flow."""
+        keys = [str(key) for key in self.loader.read(file) or () if key != "data_contract"]
+        for key in get_close_matches("data_contract", keys, n=1, cutoff=0.85):
+            self.loader.report_all(file, [f'{key}: unknown key. Did you mean "data_contract"?'])
 
     def _read_consumer(self, domain: Domain, file: Path) -> None:
         """Add the consumer that a file under `consumers/` declares, unless it has mistakes."""

@@ -8,7 +8,7 @@ from dkops_assets.contracts.documents import (
     SUFFIXES,
     UnreadableDocument,
     find_field_line,
-    read_document,
+    parse_document,
 )
 from dkops_assets.contracts.loader import Loader
 from dkops_assets.contracts.models.project import DomainRef
@@ -44,7 +44,7 @@ def _make_root_domain(loader: Loader, settings: Settings) -> Domain:
     project_file = loader.label(settings.file)
     has_mistakes = any(finding.file == project_file for finding in loader.findings)
     if not has_mistakes and not holds_contracts(settings.root):
-        subfolders = _find_domain_folders(settings.root)
+        subfolders = find_domain_folders(settings.root)
         if subfolders:
             message = (
                 "domains: none is listed, so no contract is read. "
@@ -52,7 +52,7 @@ def _make_root_domain(loader: Loader, settings: Settings) -> Domain:
             )
             loader.report(settings.file, message, 1)
     flows = flow_files(settings.root)
-    name = _find_domain_in_output_paths(flows) or settings.root.name
+    name = _find_domain_in_output_paths(loader, flows) or settings.root.name
     return Domain(name, settings.root, flows)
 
 
@@ -68,7 +68,7 @@ def _make_listed_domain(
         hint = did_you_mean(folder.name, siblings)
         raise ValueError(f'the folder "{written_path}" does not exist.{hint}')
     if not holds_contracts(folder):
-        subfolders = _find_domain_folders(folder)
+        subfolders = find_domain_folders(folder)
         if subfolders:
             suggestion = f"{written_path}/{subfolders[0]}"
             raise ValueError(f'"{written_path}" holds no contracts. Did you mean "{suggestion}"?')
@@ -138,7 +138,7 @@ def holds_contracts(folder: Path) -> bool:
     return any(os.path.isdir(folder / name) for name in CONTRACT_FOLDERS)
 
 
-def _find_domain_folders(folder: Path) -> list[str]:
+def find_domain_folders(folder: Path) -> list[str]:
     """Return the relative paths of the domains in a folder or its `contracts/`, to suggest them."""
     candidates = [*folder.glob("[!.]*"), *folder.glob("contracts/[!.]*")]
     domain_folders = [path for path in candidates if holds_contracts(path)]
@@ -150,7 +150,7 @@ def _is_visible(name: str) -> bool:
     return not name.startswith((".", "~$", "__"))
 
 
-def _find_domain_in_output_paths(settings_files: tuple[Path, ...]) -> str | None:
+def _find_domain_in_output_paths(loader: Loader, settings_files: tuple[Path, ...]) -> str | None:
     """Return the domain's name that the `path` of every flow output starts with, if they agree.
 
     Outputs at `sales/gold/...` give "sales". The result is None if no output has a path, if the
@@ -159,7 +159,7 @@ def _find_domain_in_output_paths(settings_files: tuple[Path, ...]) -> str | None
     first_segments = set()
     for file in settings_files:
         try:
-            outputs = read_document(file)["data_contract"]["outputs"]
+            outputs = parse_document(loader.read_text(file), file)["data_contract"]["outputs"]
             paths = [output["path"] for output in outputs if output.get("path")]
             first_segments |= {path.split("/")[0] for path in paths}
         except (UnreadableDocument, KeyError, TypeError, AttributeError):

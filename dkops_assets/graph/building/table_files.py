@@ -75,7 +75,8 @@ class TableFiles:
             The table contract's path, or None if it is missing or has mistakes.
         """
         table_file = resolve_beside(flow_file, written_path)
-        if table_file not in self.by_path and not table_file.is_file():
+        is_known = table_file in self.by_path or table_file in self._loader.substitutes
+        if not is_known and not table_file.is_file():
             choices = [os.path.relpath(path, flow_file.parent) for path in self.by_path]
             hint = did_you_mean(written_path, choices)
             self._loader.report_all(flow_file, [f'{field}: "{written_path}" does not exist.{hint}'])

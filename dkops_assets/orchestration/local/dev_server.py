@@ -19,6 +19,7 @@ from filelock import FileLock, Timeout
 
 from dkops_assets.contracts.settings import Settings
 from dkops_assets.errors import EngineError
+from dkops_assets.graph.project import Project
 from dkops_assets.orchestration.local.execution import PROCESS_TAG, identify_process
 from dkops_assets.orchestration.local.instance import find_dagster_home, open_instance
 from dkops_assets.orchestration.names import simplify_name
@@ -118,16 +119,17 @@ def _require_free_port(port: int) -> None:
 
 
 @contextmanager
-def start_dev_server(settings: Settings, port: int, verbose: bool) -> Iterator[DevServer]:
+def start_dev_server(project: Project, port: int, verbose: bool) -> Iterator[DevServer]:
     """Start Dagster, and after the block stop it with every process that it started.
 
     The block begins at once: ask the server's `is_ready` before using it.
 
     Args:
-        settings: The project's settings.
+        project: The project to serve, which may have files that cannot be loaded.
         port: The port of Dagster's UI.
         verbose: Send Dagster's log, in more detail, to the terminal instead of a file.
     """
+    settings = project.settings
     _fail_abandoned_runs(settings)
     log = settings.home / "dev.log"
     command = [sys.executable, "-P", "-m", "dkops_assets.orchestration.local.dev_process", "dev"]
@@ -138,7 +140,7 @@ def start_dev_server(settings: Settings, port: int, verbose: bool) -> Iterator[D
         "DAGSTER_HOME": str(find_dagster_home(settings)),
         "DAGSTER_DISABLE_TELEMETRY": "1",
         "DKOPS_PROJECT": str(settings.root),
-        "DKOPS_ENV": settings.env if settings.project.environments else "",
+        "DKOPS_ENV": _choose_environment(project),
     }
     with log.open("wb") as log_file:
         process = subprocess.Popen(
@@ -155,6 +157,16 @@ def start_dev_server(settings: Settings, port: int, verbose: bool) -> Iterator[D
     finally:
         _stop_dagster(process)
         _fail_abandoned_runs(settings)
+
+
+def _choose_environment(project: Project) -> str:
+    """Return the value of DKOPS_ENV that keeps Dagster in this environment through all reloads.
+
+    A broken project file may hide its default environment, so then only the user's choice counts.
+    """
+    if None in project.unloadable:
+        return project.requested_env or os.environ.get("DKOPS_ENV", "")
+    return project.settings.env if project.settings.project.environments else ""
 
 
 def _write_workspace(settings: Settings) -> Path:

@@ -95,7 +95,7 @@ class _FreshnessTick:
                 )
                 self._cursor[_START_POSITION] = (position + 1) % len(keys)
                 break
-        _record_changes(self._context, self._engine, self._changes)
+        record_changes(self._context, self._engine, self._changes)
         self._engine.close()
 
         reason = None
@@ -206,7 +206,7 @@ def _find_governance_changes(
     last_records = _read_last_records(instance, scope, scope.entities_with_checks, GOVERNANCE)
     evaluations = []
     for key, entity in scope.entities_with_checks.items():
-        check = check_governance(engine, entity, scope.governance_findings(entity))
+        check = check_governance(engine.settings, entity, scope.governance_findings(entity))
         evaluation = build_check_evaluation(scope.asset_key(key), GOVERNANCE, check)
         if _is_news(instance, last_records.get(key), evaluation):
             evaluations.append(evaluation)
@@ -214,11 +214,11 @@ def _find_governance_changes(
                 changes.add(key, [check], run_id=None)
         if len(evaluations) == _MOST_EVALUATIONS_A_TICK:
             break
-    _record_changes(context, engine, changes)
+    record_changes(context, engine, changes)
     return evaluations
 
 
-def _record_changes(
+def record_changes(
     context: dg.SensorEvaluationContext, engine: Engine, changes: CheckBatch
 ) -> None:
     """Add a tick's changed results to the check history. A failure is logged, and stops nothing."""
