@@ -1,5 +1,7 @@
 """Computes *tokens*: short texts that change when data does. Dagster's sensors compare them."""
 
+from collections.abc import Sequence
+
 from xxhash import xxh3_128_intdigest
 
 from dkops_assets.bronze.landing.listing import walk_landing
@@ -7,12 +9,15 @@ from dkops_assets.bronze.streams.planner import read_source_position
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
-from dkops_assets.graph.expectations import list_limits
 from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.graph.model import Entity
 from dkops_assets.state.ledger.model import Ledger
-from dkops_assets.state.store import load_state
+from dkops_assets.state.store import load_state, state_path
 from dkops_assets.tables.inputs import pin_table
+from dkops_assets.tables.snapshot import open_table, reaches_natively
+
+# By the path of a Bronze table's state: the file's stamp, and the decisions that it held then.
+_known_decisions: dict[str, tuple[object, Sequence[object]]] = {}
 
 
 def compute_source_token(engine: Engine, entity: Entity, settle_seconds: float) -> str | None:
@@ -44,6 +49,47 @@ def compute_source_token(engine: Engine, entity: Entity, settle_seconds: float) 
     return fingerprint(own_token, their_tables)
 
 
+def compute_table_token(engine: Engine, entity: Entity, last_token: str | None) -> str | None:
+    """Return a token that changes with each commit to a flow's table, and with its stored state.
+
+    The token starts with the table's version. So, given the last one, three files' sizes and times
+    tell that nothing has changed, however long the table's log is.
+
+    Returns:
+        The token, or None if there is no table, or only another environment's.
+    """
+    if engine.project.is_deferred(entity):
+        return None
+    with engine.errors():
+        if last_token and reaches_natively(engine, entity.place):
+            last_version = last_token.partition(" ")[0]
+            if last_version.isdigit() and last_token == _stamp(engine, entity, int(last_version)):
+                return last_token
+        table = open_table(engine, entity.place)
+        if not table:
+            return None
+        if not table.native:
+            return fingerprint(table.id, table.version, _stamp_state(engine, entity))
+        token = _stamp(engine, entity, table.version)
+        return token or f"after {table.version}"
+
+
+def _stamp(engine: Engine, entity: Entity, version: int) -> str | None:
+    """Return a table's token if its log ends at this version, and None if it has a later commit."""
+    log = f"{entity.place.location}/_delta_log"
+    if engine.storage.stat(f"{log}/{version + 1:020}.json"):
+        return None
+    commit = engine.storage.stat(f"{log}/{version:020}.json")
+    commit_stamp = (commit.size, commit.modified) if commit else None
+    return f"{version} {fingerprint(commit_stamp, _stamp_state(engine, entity))}"
+
+
+def _stamp_state(engine: Engine, entity: Entity) -> tuple[int, float, str] | None:
+    """Return a value that changes whenever an entity's state is saved, or None if it has none."""
+    file = engine.storage.stat(state_path(engine, entity.key))
+    return (file.size, file.modified, file.mark) if file else None
+
+
 def _compute_own_token(engine: Engine, entity: Entity, settle_seconds: float) -> str | None:
     """Return the token of a feed or a table alone, whatever is below it."""
     ingest = entity.kind.ingest
@@ -55,23 +101,33 @@ def _compute_own_token(engine: Engine, entity: Entity, settle_seconds: float) ->
             position = read_source_position(engine, ingest)
             return fingerprint(position) if position else None
         token = _fingerprint_files(engine, ingest, settle_seconds)
-        acceptances = _list_acceptances(engine, entity)
-        if token and acceptances:
-            return fingerprint(token, acceptances)
+        decisions = _list_decisions(engine, entity)
+        if token and decisions:
+            return fingerprint(token, decisions)
         return token
 
 
-def _list_acceptances(engine: Engine, entity: Entity) -> list[tuple[int, str]]:
-    """Return each accepted delivery and its content. Each is work although no file changed."""
-    if not list_limits(entity):
-        return []
+def _list_decisions(engine: Engine, entity: Entity) -> Sequence[object]:
+    """Return a feed's accepted deliveries, and its count of retractions and of their undoings.
+
+    Each of those is work for a run although no file changed. The state is read only if it is new.
+    """
+    path = state_path(engine, entity.key)
+    stamp = _stamp_state(engine, entity)
+    known_stamp, known = _known_decisions.get(path, (None, []))
+    if stamp == known_stamp:
+        return known
     try:
         state = load_state(engine, entity.key)
     except StateError:
         return []  # The feed is still watched, so that a run starts and reports the damage.
+    decisions: list[object] = []
     if state and isinstance(state.cursor, Ledger):
-        return sorted(state.cursor.limits.acceptances.items())
-    return []
+        decisions += sorted(state.cursor.limits.acceptances.items())
+        if state.cursor.retractions:
+            decisions.append(state.cursor.retractions)
+    _known_decisions[path] = (stamp, decisions)
+    return decisions
 
 
 def _fingerprint_files(engine: Engine, ingest: Ingest, settle_seconds: float) -> str | None:

@@ -85,6 +85,18 @@ def check_leases() -> None:
         lease.check()
 
 
+def is_lease_held(content: bytes, written_at: float) -> bool:
+    """Tell whether a lease's object names a holder that has renewed it lately.
+
+    This trusts the hosts' clocks, so it may only decide whether to wait, and never who may write.
+    """
+    try:
+        record = _RECORD_ADAPTER.validate_json(content)
+    except ValidationError:
+        return False  # Nobody can take a damaged lease, and a run that tries reports it.
+    return bool(record.holder) and time.time() < written_at + record.seconds
+
+
 class Lease:
     """One writer's hold of a lease.
 

@@ -13,11 +13,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from dkops_assets.contracts.settings import Settings, is_url
 from dkops_assets.storage.files import Storage
-from dkops_assets.storage.lease import Lease
+from dkops_assets.storage.lease import Lease, is_lease_held
+
+# The lock that an erasure holds from its first table to its last.
+ERASURE_LOCK = "_erasure"
 
 
 @contextmanager
@@ -41,6 +44,23 @@ def locked(settings: Settings, name: str) -> Iterator[None]:
         lease = Lease(storage, _lease_path(settings, name), _identify_file_lock(folder, name))
         with lease.held():
             yield
+
+
+def is_locked(settings: Settings, name: str) -> bool:
+    """Tell, without waiting, whether a writer on this host or on another holds a lock now."""
+    if is_url(settings.path("checkpoint")):
+        storage = Storage(settings.environment.storage_options)
+        lease = storage.stat(_lease_path(settings, name))
+        content = storage.read(lease.path) if lease else None
+        return bool(lease and content and is_lease_held(content, lease.modified))
+    file = _choose_lock_folder(settings) / f"{name}.lock"
+    if not file.exists():
+        return False
+    try:
+        with FileLock(file, blocking=False):
+            return False
+    except Timeout:
+        return True
 
 
 def discard_lock(settings: Settings, name: str) -> None:

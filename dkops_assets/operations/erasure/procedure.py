@@ -48,11 +48,9 @@ from dkops_assets.state.erasures import (
     save_unfinished,
 )
 from dkops_assets.state.run_options import RunOptions
-from dkops_assets.tables.lock import locked
+from dkops_assets.tables.lock import ERASURE_LOCK, locked
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.validation.erasure_list import ErasureList, load_erasure_list, save_erasure_list
-
-_LOCK_NAME = "_erasure"
 
 
 @dataclass
@@ -94,7 +92,7 @@ def erase(
     with engine.errors(masked=True), ExitStack() as stack:
         values = request.spell_values(engine) if request else []
         if not dry_run:
-            stack.enter_context(locked(engine.settings, _LOCK_NAME))
+            stack.enter_context(locked(engine.settings, ERASURE_LOCK))
         stored = load_erasure_list(engine)
         unfinished = load_unfinished(engine)
         if not request:

@@ -1,11 +1,13 @@
 """Decides when a source has a new delivery, and which sources to run next.
 
-This is plain data, which the sensors in `delivery_sensors.py` keep in their cursors by field name.
+This is plain data, which the landing and delivery sensors keep in their cursors by field name.
 A source is a feed or a table that changes outside our runs. Its token is a text that changes with
-its content. Its level is a text that changes with each recorded delivery.
+its content. Its level is a text that changes with each recorded delivery. Our own tables
+are treated in the same way: each has a token too, and each reader a level.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 # A file that changed more recently than this may still be growing, and is left for later.
 SETTLE_SECONDS = 5
@@ -51,6 +53,10 @@ class SourceWatch:
         self.changed_at = None
         return True
 
+    def postpone(self, changed_at: float) -> None:
+        """Note that the change which `observe` has just reported could not be recorded yet."""
+        self.changed_at = changed_at
+
 
 @dataclass
 class SourceProgress:
@@ -89,14 +95,23 @@ class PendingDeliveries:
         """
         due = {}
         for name, level in levels.items():
-            source = self.sources.setdefault(name, SourceProgress())
-            is_new_attempt = source.tried != f"{level} {contracts}"
-            if level != source.handled and (is_new_attempt or now >= source.retry_at):
+            if self.is_due(name, level, contracts, now):
                 due[name] = level
         # A source that was held up gets a run without the failing ones, or they could starve it.
         if any(self.sources[name].held_up for name in due):
             return {name: level for name, level in due.items() if not self.sources[name].failures}
         return due
+
+    def is_due(self, name: str, level: str, contracts: str, now: float) -> bool:
+        """Tell whether a source has an unhandled level or a failure, and waits for no retry."""
+        source = self.sources.setdefault(name, SourceProgress())
+        if level == source.handled and not source.failures:
+            return False
+        return source.tried != f"{level} {contracts}" or now >= source.retry_at
+
+    def has_failed_at(self, name: str, level: str) -> bool:
+        """Tell whether the last failure of a source was one at this level."""
+        return (self.sources[name].tried or "").startswith(f"{level} ")
 
     def record_success(self, name: str, level: str) -> None:
         """Note that a run has handled this level of a source, and forget its failures."""
@@ -124,3 +139,9 @@ class PendingDeliveries:
             failures=source.failures + 1,
             retry_at=now + wait,
         )
+
+
+def to_stored_fields(state: SourceWatch | SourceProgress) -> dict[str, Any]:
+    """Return the fields that differ from their defaults. Dagster stores a cursor with each tick."""
+    values = {item.name: (getattr(state, item.name), item.default) for item in fields(state)}
+    return {name: value for name, (value, default) in values.items() if value != default}

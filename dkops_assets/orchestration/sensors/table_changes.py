@@ -1,0 +1,247 @@
+"""Records the changes of a location's own tables that none of its runs has recorded.
+
+Such a change comes from a command in a terminal, a repair job, a TableWriter, a restore, or a run
+in another Dagster instance. `landing_sensor.py` calls this for the tables whose token has changed.
+The materialization is like a run's, so that Dagster can still tell whether the asset is unsynced.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Literal
+
+import dagster as dg
+
+from dkops_assets.engine.session import Engine
+from dkops_assets.graph.model import Entity
+from dkops_assets.operations.progress import Progress, find_progress, is_being_written
+from dkops_assets.orchestration.display.tables import describe_stored_table
+from dkops_assets.orchestration.scope import Scope, WatchedSource
+from dkops_assets.orchestration.sensors.history import (
+    CODE_VERSION_TAG,
+    DATA_VERSION_TAG,
+    INPUT_EVENT_PREFIX,
+    INPUT_VERSION_PREFIX,
+    NO_DATA_VERSION,
+    Materializations,
+    find_assets_of_live_runs,
+    read_count,
+    read_last_materializations,
+    read_tags,
+    was_failing_step_running,
+)
+from dkops_assets.orchestration.sensors.tick_budget import Looks
+from dkops_assets.orchestration.specs import format_data_version
+from dkops_assets.tables.snapshot import open_table
+
+# The `status` in the metadata of a materialization that no run has made.
+_STATUS = "changed outside a run"
+# The code version of a table whose rows follow an earlier contract that Dagster has never seen.
+_UNKNOWN_CODE = "unknown"
+# What Dagster takes for the id of an input's materialization where that is not known.
+_NO_EVENT = "NULL"
+
+
+@dataclass(frozen=True)
+class _Change:
+    """A table as it is after a change that Dagster does not know of.
+
+    Attributes:
+        at: The time of the change, in seconds since 1970.
+        metadata: What the materialization shows.
+        progress: Whether the table follows its contract and its inputs.
+    """
+
+    at: float
+    metadata: dict[str, Any]
+    progress: Progress
+
+
+def find_unrecorded_change(
+    engine: Engine, entity: Entity, last: dg.EventLogRecord | None
+) -> float | None:
+    """Return when a table or its quarantine changed, if its last materialization lacks the change.
+
+    A compaction is no change, and neither is the absence of a table.
+    """
+    table = open_table(engine, entity.place)
+    if not table:
+        return None
+    written = table.last_change
+    written_at = written.at.timestamp()
+    if not last:
+        return written_at
+    version = read_count(last, "delta_version")
+    # A table that was restored from a backup has a lower version. One that was made anew may have
+    # the same, but was written later.
+    is_same_version = version is not None and written.version <= version <= table.version
+    if not is_same_version or written_at > last.timestamp:
+        return written_at
+    quarantine = open_table(engine, entity.quarantine)
+    if quarantine and read_count(last, "rows_in_quarantine") not in (None, quarantine.row_count):
+        return quarantine.last_change.at.timestamp()
+    return None
+
+
+class TableRecorder:
+    """Makes the materializations of changed tables, in one tick of the landing sensor.
+
+    Args:
+        looks: The tick's time, and its list of problems.
+        loaded_at: When this process loaded the contracts.
+    """
+
+    def __init__(
+        self,
+        context: dg.SensorEvaluationContext,
+        scope: Scope,
+        engine: Engine,
+        looks: Looks,
+        loaded_at: float,
+    ) -> None:
+        self._context = context
+        self._scope = scope
+        self._engine = engine
+        self._looks = looks
+        self._loaded_at = loaded_at
+
+    def describe_sources(self, sources: list[WatchedSource]) -> dict[str, dict[str, Any]]:
+        """Return the metadata of those sources that are tables which our users' own code fills."""
+        graph = self._scope.project.graph
+        works = {}
+        for source in sources:
+            entity = graph.entities[source.entity.key]
+            if entity.external and graph.is_managed_here(entity):
+                works[source.name] = partial(self._describe, entity)
+        return self._looks.take(works)
+
+    def record(self, tables: dict[str, Entity]) -> tuple[list[dg.AssetMaterialization], set[str]]:
+        """Return a materialization of each of these tables whose last one is out of date.
+
+        Args:
+            tables: The tables whose token has changed, inputs first, by their asset key as text.
+
+        Returns:
+            The materializations, and the names of the tables that the next tick must look at again:
+            those that something is still writing, and those that did not answer.
+        """
+        if not tables:
+            return [], set()
+        instance = self._context.instance
+        assets = {name: self._scope.asset_key(entity.key) for name, entity in tables.items()}
+        busy = find_assets_of_live_runs(instance)
+        before = read_last_materializations(instance, assets.values())
+        works = {
+            name: partial(self._inspect, entity, before.get(assets[name]))
+            for name, entity in tables.items()
+            if assets[name] not in busy
+        }
+        changes = self._looks.take(works)
+
+        # Looking took time, in which a run may have come, and recorded a later state.
+        busy = find_assets_of_live_runs(instance)
+        parents = {
+            name: self._list_parents(assets[name])
+            for name, change in changes.items()
+            if isinstance(change, _Change)
+        }
+        after = read_last_materializations(instance, set(assets.values()).union(*parents.values()))
+        versions = _collect_data_versions(after)
+        events = []
+        postponed = set()
+        for name, entity in tables.items():
+            asset = assets[name]
+            change = changes.get(name, "busy")
+            is_overtaken = _identify(before.get(asset)) != _identify(after.get(asset))
+            if change == "busy" or asset in busy or is_overtaken:
+                postponed.add(name)
+            elif isinstance(change, _Change) and not self._is_work_of_failed_step(entity, change):
+                inputs = {key: versions.get(key, NO_DATA_VERSION) for key in parents[name]}
+                tags = self._build_tags(entity, change, after.get(asset), inputs)
+                versions[asset] = tags[DATA_VERSION_TAG]
+                events.append(dg.AssetMaterialization(asset, metadata=change.metadata, tags=tags))
+        return events, postponed
+
+    def _inspect(
+        self, entity: Entity, last: dg.EventLogRecord | None
+    ) -> _Change | Literal["busy"] | None:
+        """Return a table's unrecorded change, None if it has none, or "busy" if it has a writer."""
+        engine = self._engine
+        with engine.errors_of(entity):
+            if is_being_written(engine, entity):
+                return "busy"
+            changed_at = find_unrecorded_change(engine, entity, last)
+            if changed_at is None:
+                return None
+        metadata = {"status": _STATUS} | self._describe(entity)
+        if "delta_version" not in metadata:  # The table was deleted meanwhile.
+            return None
+        return _Change(changed_at, metadata, find_progress(engine, entity))
+
+    def _describe(self, entity: Entity) -> dict[str, Any]:
+        """Return what Dagster shows of a table. If the contracts are outdated, only its numbers.
+
+        An edit that this process has not loaded may have masked a column, or marked a subject.
+        """
+        metadata = describe_stored_table(self._engine, entity)
+        if self._are_contracts_outdated:
+            return {name: value for name, value in metadata.items() if isinstance(value, int)}
+        return metadata
+
+    @cached_property
+    def _are_contracts_outdated(self) -> bool:
+        """Whether a file of the project has been written since this process loaded it."""
+        files = self._scope.project.files
+        return any(file.exists() and file.stat().st_ctime > self._loaded_at for file in files)
+
+    def _is_work_of_failed_step(self, entity: Entity, change: _Change) -> bool:
+        """Tell whether a step made the change, and then failed. Its asset must stay red."""
+        step = self._scope.names.op_name(entity.key)
+        return was_failing_step_running(self._context.instance, step, change.at)
+
+    def _list_parents(self, asset: dg.AssetKey) -> list[dg.AssetKey]:
+        """Return the assets that one depends on in Dagster's graph, where users may add edges."""
+        assert self._context.repository_def
+        definition = self._context.repository_def.assets_defs_by_key[asset]
+        return list(definition.asset_deps[asset])
+
+    def _build_tags(
+        self,
+        entity: Entity,
+        change: _Change,
+        last: dg.EventLogRecord | None,
+        inputs: dict[dg.AssetKey, str],
+    ) -> dict[str, str]:
+        """Return the tags that say which code and which inputs a changed table was made from.
+
+        Those are today's, as far as the table follows them. Else they stay as they were.
+
+        Args:
+            last: The table's last materialization.
+            inputs: The data version that each of its parents has now.
+        """
+        last_tags = read_tags(last)
+        code_version = last_tags.get(CODE_VERSION_TAG, _UNKNOWN_CODE)
+        if change.progress.follows_contract:
+            code_version = self._scope.code_versions[entity.key]
+        tags = {
+            CODE_VERSION_TAG: code_version,
+            DATA_VERSION_TAG: format_data_version(change.metadata["delta_version"], code_version),
+        }
+        for parent, version in inputs.items():
+            name = parent.to_user_string()
+            if change.progress.has_unread_inputs:
+                version = last_tags.get(INPUT_VERSION_PREFIX + name, NO_DATA_VERSION)
+            tags[INPUT_VERSION_PREFIX + name] = version
+            tags[INPUT_EVENT_PREFIX + name] = _NO_EVENT
+        return tags
+
+
+def _identify(event: dg.EventLogRecord | None) -> int | None:
+    return event.storage_id if event else None
+
+
+def _collect_data_versions(events: Materializations) -> dict[dg.AssetKey, str]:
+    return {
+        asset: read_tags(event).get(DATA_VERSION_TAG, NO_DATA_VERSION)
+        for asset, event in events.items()
+    }
