@@ -40,10 +40,8 @@ from dkops_assets.orchestration.sensors.check_sensors import (
     build_freshness_sensor,
     build_governance_sensor,
 )
-from dkops_assets.orchestration.sensors.delivery_sensors import (
-    build_delivery_sensor,
-    build_landing_sensor,
-)
+from dkops_assets.orchestration.sensors.delivery_sensor import build_delivery_sensor
+from dkops_assets.orchestration.sensors.landing_sensor import build_landing_sensor
 from dkops_assets.orchestration.spec_mapping import MapSpec, SpecMapping
 from dkops_assets.orchestration.specs import (
     build_consumer_spec,
@@ -158,10 +156,12 @@ def _build_assets(scope: Scope, observer: StepObserver | None) -> Iterator[Any]:
             continue
         if entity.kind.ingest:
             yield build_landing_spec(scope.project, scope.names, entity)
+        spec = spec.replace_attributes(code_version=scope.code_versions[key])
         yield build_flow_asset(scope, entity, spec, observer)
     for key, consumer in scope.consumers.items():
         spec = build_consumer_spec(scope.project, scope.names, consumer)
         if key in scope.runnable:
+            spec = spec.replace_attributes(code_version=scope.code_versions[key])
             yield build_export_asset(scope, consumer, spec, observer)
         else:
             yield spec
@@ -169,9 +169,9 @@ def _build_assets(scope: Scope, observer: StepObserver | None) -> Iterator[Any]:
 
 def _build_sensors(scope: Scope) -> Iterator[dg.SensorDefinition]:
     """Yield each sensor that has something to watch in this location."""
-    if any(source.defined_here for source in scope.sources):
+    if scope.flows or any(source.defined_here for source in scope.sources):
         yield build_landing_sensor(scope)
-    if any(source.downstream for source in scope.sources):
+    if scope.runnable:
         yield build_delivery_sensor(scope)
     entities = scope.entities.values()
     if any(entity.table.freshness or expects_periods(entity) for entity in entities):

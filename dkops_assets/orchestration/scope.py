@@ -14,6 +14,7 @@ from dkops_assets.contracts.finding import Finding
 from dkops_assets.contracts.models.flow import FlowOutput
 from dkops_assets.governance.evaluation import current_report
 from dkops_assets.governance.report import Report
+from dkops_assets.graph.flows.code_versions import compute_code_versions
 from dkops_assets.graph.model import Consumer, Entity, Input, Key
 from dkops_assets.graph.project import Project
 from dkops_assets.orchestration.names import DagsterNames
@@ -37,6 +38,11 @@ class WatchedSource:
     downstream: frozenset[Key]
     defined_here: bool
 
+    @property
+    def name(self) -> str:
+        """What cursors and messages call the source: its asset key as text."""
+        return self.asset.to_user_string()
+
 
 @dataclass(frozen=True)
 class Scope:
@@ -58,6 +64,11 @@ class Scope:
     def names(self) -> DagsterNames:
         new_keys = self.spec_mapping.new_keys if self.spec_mapping else None
         return DagsterNames(self.project.graph, new_keys)
+
+    @cached_property
+    def code_versions(self) -> dict[Key, str]:
+        """The code version of each flow and of each consumer with exports, in all domains."""
+        return compute_code_versions(self.project)
 
     @property
     def report(self) -> Report:

@@ -11,12 +11,10 @@ from typing import Any
 
 import dagster as dg
 
-from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.contracts.models.base import parse_duration
 from dkops_assets.governance.report import Report
 from dkops_assets.graph.expectations import list_expectations
 from dkops_assets.graph.exports import resolve_export_path
-from dkops_assets.graph.flows.recipe import build_recipe
 from dkops_assets.graph.model import Consumer, Entity, Graph, Key
 from dkops_assets.graph.project import Project
 from dkops_assets.graph.sql.lineage import find_column_sources
@@ -69,9 +67,6 @@ def build_table_spec(
     if classification:
         tags["classification"] = classification
 
-    code_version = None
-    if not entity.external:
-        code_version = fingerprint(build_recipe(project, entity))
     spec = dg.AssetSpec(
         names.asset_key(entity.key),
         deps=deps,
@@ -81,7 +76,6 @@ def build_table_spec(
         kinds=_table_kinds(entity),
         tags=dagster_tags(tags),
         metadata=_table_metadata(project, entity, upstream, classification),
-        code_version=code_version,
         freshness_policy=_freshness_policy(table.freshness),
     )
     spec = spec.with_io_manager_key(IO_MANAGER)
@@ -150,6 +144,14 @@ def build_check_specs(
         )
         for name, dagster_name in dagster_check_names(entity).items()
     ]
+
+
+def format_data_version(delta_version: int | None, code_version: str) -> str:
+    """Return the data version of a table's materialization.
+
+    The code version is part of it, so that an edit reaches the readers even if it changed no row.
+    """
+    return f"{delta_version}-{code_version}"
 
 
 def _describe_checks(project: Project, entity: Entity) -> dict[str, str]:
