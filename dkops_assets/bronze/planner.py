@@ -8,7 +8,6 @@ the table. The ledger is the table's list of deliveries, and `copy_ledger` retur
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from zoneinfo import ZoneInfo
 
 from dkops_assets.bronze.backfill.contract_edits import (
     build_reload_advice,
@@ -21,16 +20,15 @@ from dkops_assets.bronze.batch_change import BatchChange, copy_ledger
 from dkops_assets.bronze.feed_load import load_files
 from dkops_assets.bronze.landing.changed_files import find_changed_files
 from dkops_assets.bronze.landing.listing import get_arrival_order, walk_landing
-from dkops_assets.bronze.landing.skipped_files import MAX_LISTED_NAMES
 from dkops_assets.bronze.ledger.recovery import read_current_ledger, recover_ledger
 from dkops_assets.bronze.repairs.retraction import Retraction, RetractionRequest, plan_withdrawal
+from dkops_assets.bronze.run_date import check_run_date
 from dkops_assets.bronze.streams.planner import current_inbox, load_delta_snapshot, load_stream
 from dkops_assets.bronze.streams.sources import is_source_ahead
 from dkops_assets.errors import StateError
-from dkops_assets.graph.commands import retract_command
 from dkops_assets.graph.flows.kinds import Ingest
-from dkops_assets.graph.technical_columns import INGESTED_DATE, RESCUED
-from dkops_assets.state.ledger.model import Entry, Ledger
+from dkops_assets.graph.technical_columns import RESCUED
+from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.ledger.retractions import back_up_retractions
 from dkops_assets.state.view import Plan, PlannedWrite, Planner, TableView, Waiting
 from dkops_assets.tables.write import Write
@@ -39,13 +37,6 @@ from dkops_assets.validation.verdict import add_remarks, format_list
 
 # A continuous trigger stops loading after this long, so that the tables downstream get their turn.
 _CONTINUOUS_SECONDS = 60
-_BACKFILL_ADVICE = (
-    "The day of a load only moves forward, so run without --date, or with a later one.\n"
-    "To backfill late files, load them today and let each say which day it is for: fill a column "
-    'from its path with "source.columns_from_path", and put that column first in Silver\'s '
-    '"watermark_col". The guide "Backfill late files" (docs/guides/backfill-late-files.md) has '
-    "an example."
-)
 
 # Plans the load of all that one kind of source has waiting.
 _Loader = Callable[[TableView[Ledger], Ingest], Plan[Ledger]]
@@ -65,7 +56,7 @@ def plan_bronze(view: TableView[Ledger]) -> Plan[Ledger]:
     """
     ingest = _ingest_of(view)
     view = yield from recover_ledger(view, ingest)
-    view = yield from _check_run_date(view, ingest)
+    view = yield from check_run_date(view, ingest)
 
     ledger = copy_ledger(view)
     loader = _choose_loader(view, ingest)
@@ -230,77 +221,6 @@ def _remember_contract(view: TableView[Ledger], ingest: Ingest) -> PlannedWrite:
     ledger = copy_ledger(view)
     readings = mark_edits_reported(view, ingest, ledger.readings)
     return PlannedWrite(None, replace(ledger, readings=readings))
-
-
-def _check_run_date(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
-    """Raise StateError if the run's date is before the newest day that the table has loaded.
-
-    Days only move forward. But if the later days have all been taken out of the table again, the
-    ledger's date is set back and the run goes on. A date in the future gets a warning.
-    """
-    run_date = view.options.date.isoformat()
-    ledger = copy_ledger(view)
-    timezone = ZoneInfo(view.engine.settings.project.timezone)
-    if view.options.date > view.now.astimezone(timezone).date():
-        warning = (
-            f"The run's date, {run_date}, is in the future. "
-            "What it loads stops runs of earlier days until retracted."
-        )
-        yield Remarks(warnings=[warning])
-    if run_date >= ledger.date:
-        return view
-
-    loaded = view.archive.whole(ledger).loaded()
-    later_entries = [entry for _, entry in loaded if entry.date > run_date]
-    newest_date = _find_newest_date(view, ingest, ledger, later_entries)
-    if newest_date <= run_date:
-        return (yield PlannedWrite(None, replace(ledger, date=run_date)))
-    raise _early_date_error(view, newest_date, later_entries)
-
-
-def _find_newest_date(
-    view: TableView[Ledger], ingest: Ingest, ledger: Ledger, later_entries: list[Entry]
-) -> str:
-    """Return the newest load date that could stop this run, as ISO text, or "" if there is none.
-
-    `later_entries` are the table's deliveries of days after the run's date.
-    """
-    if not ingest.is_read_by_spark(view.engine.settings):
-        dates = [entry.date for entry in later_entries]
-        dates += [snapshot.date for snapshot in ledger.snapshots]
-        return max(dates, default="")
-
-    # The rows of a source that Spark reads are deleted by hand, so the ledger does not know.
-    if not view.table or not view.table.column(INGESTED_DATE):
-        return ledger.date
-    rows = view.table.query(f"SELECT max({INGESTED_DATE}) AS day FROM t")
-    return str(rows[0]["day"] or "")
-
-
-def _early_date_error(
-    view: TableView[Ledger], newest_date: str, later_entries: list[Entry]
-) -> StateError:
-    """Return the error for a run's date that is too early, with the way out.
-
-    A run for a past day is an attempt to backfill. Only if the table was loaded for a day in the
-    future is it right to take deliveries out, and then only those of the future.
-    """
-    project = view.engine.project
-    message = (
-        f"{view.entity.name}: the run's date, {view.options.date.isoformat()}, "
-        f"is before the newest one loaded, {newest_date}.\n"
-    )
-    today = view.now.astimezone(ZoneInfo(project.settings.project.timezone)).date().isoformat()
-    if newest_date <= today:
-        return StateError(message + _BACKFILL_ADVICE)
-
-    message += "That day is in the future. Use it as --date, or take out what was loaded for it."
-    numbers = [entry.id for entry in later_entries if entry.id and entry.date > today]
-    if 0 < len(numbers) <= MAX_LISTED_NAMES:
-        retract = retract_command(project, view.entity, numbers)
-        undo = retract_command(project, view.entity, numbers, undo=True)
-        message += f"\n{retract} does that, and {undo} then lets it load again."
-    return StateError(message)
 
 
 def _find_waiting(view: TableView[Ledger]) -> Waiting:

@@ -1,7 +1,8 @@
 """Writes the `dkops` commands that error messages suggest.
 
 Each function returns its command in backticks, quoted for the shell, and with `--env` where the
-project has several environments, so that a user can paste it as it is.
+project has several environments, so that a user can paste it as it is. For Dagster's UI,
+`orchestration/repairs/advice.py` reads these commands and restates them as jobs.
 """
 
 import shlex
@@ -17,15 +18,21 @@ def full_refresh_command(project: Project, entity: Entity | Consumer) -> str:
     return _format_command(project, "run", "--select", name, "--full-refresh")
 
 
-def run_with_inputs_command(project: Project, entity: Entity) -> str:
-    """Return the command that runs a table, and all that it reads."""
+def run_with_inputs_command(project: Project, entity: Entity | Consumer) -> str:
+    """Return the command that runs a table or a consumer, and all that it reads."""
     return _format_command(project, "run", "--select", f"+{_find_unique_name(project, entity)}")
 
 
-def reload_command(project: Project, entity: Entity, glob: str) -> str:
+def reload_command(project: Project, entity: Entity, glob: str, full_refresh: bool = False) -> str:
     """Return the command that loads again those files of a Bronze table that match the glob."""
     name = _find_unique_name(project, entity)
-    return _format_command(project, "run", "--select", name, "--reload", glob)
+    flags = ["--full-refresh"] if full_refresh else []
+    return _format_command(project, "run", "--select", name, *flags, "--reload", glob)
+
+
+def reload_all_feeds_command(project: Project, glob: str) -> str:
+    """Return the command that loads again every feed's files that match, and runs all below."""
+    return _format_command(project, "run", "--reload", glob)
 
 
 def drop_command(project: Project, entity: Entity, *columns: str) -> str:

@@ -5,7 +5,6 @@ consumer's *record* (`Published`) lists the files that its exports have written,
 is ever replaced or deleted.
 """
 
-import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
@@ -16,6 +15,7 @@ from dkops_assets.contracts.settings import is_url, resolve_path
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
 from dkops_assets.exports.planner import PublishPlan, pin_export_inputs, plan_exports
+from dkops_assets.graph.commands import run_with_inputs_command
 from dkops_assets.graph.exports import resolve_export_path
 from dkops_assets.graph.model import Consumer, Key
 from dkops_assets.runner.gate import Run, execute_run
@@ -153,9 +153,10 @@ class PublishRun(Run):
                 f"{consumer.name}: its input {names} is gone. Rebuild or restore it first."
             )
         if any(self._is_input_built_here(export) for export in missing):
+            command = run_with_inputs_command(self.engine.project, consumer)
             raise StateError(
                 f"nothing was written, as {names} has no table yet.\n"
-                f"Run with --select {shlex.quote(f'+{consumer.node}')}, which writes it first."
+                f"Run {command}, which writes it first."
             )
         if has_other_exports:
             raise StateError(

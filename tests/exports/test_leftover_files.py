@@ -78,7 +78,7 @@ def test_the_files_of_another_environment_fail_an_erasure_until_it_exports_again
 def test_an_export_whose_input_was_never_run_fails_and_names_the_run(shop):
     shop.gold("one", [], "n LONG", "SELECT 1L AS n")
     export(shop, "gold_one")
-    assert "--select +shop.consumers/site," in shop.run("site", failing=["site"])["site"].error
+    assert "`dkops run --select +site`" in shop.run("site", failing=["site"])["site"].error
     shop.cli("run", "--select", "+shop.consumers/site")
     assert json.loads((shop.root / "site/people.json").read_text()) == [{"n": 1}]
 

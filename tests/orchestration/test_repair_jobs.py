@@ -206,3 +206,46 @@ def test_a_run_s_plan_tells_checked_tables_from_written_ones(shop, instance):
     plan = read_run_plan(instance, result.run_id)
     assert plan.steps == {"shop__bronze_o", "shop__bronze_other"}
     assert plan.materializing_steps == {"shop__bronze_o"}
+
+
+def load_days(shop, instance, *days):
+    """Load the files of 1 March, then those of 2 March, and so on. Each day has {name: id}."""
+    for number, files in enumerate(days, 1):
+        for name, id in files.items():
+            shop.land(f"o/{name}", jsonl({"id": id}))
+        assert materialize(shop, instance, date=f"2026-03-0{number}").success
+
+
+def test_a_past_date_names_a_way_to_run_that_day_again(shop, instance):
+    shop.bronze("o", "id LONG")
+    load_days(shop, instance, {"2026-03-01.json": 1}, {"b1.json": 2, "b2.json": 3}, {"c.json": 4})
+
+    refusal = error_of(instance, materialize(shop, instance, date="2026-03-01"))
+    assert "--" not in refusal and "retract" not in refusal
+    run_config = yaml.safe_load(re.search(r"all assets with `(.*?)`", refusal)[1])
+    shop.land("o/2026-03-01.json", jsonl({"id": 10}))
+    assert execute(build_definitions(shop.root), instance, run_config=run_config).success
+
+    refusal = error_of(instance, materialize(shop, instance, date="2026-03-02"))
+    shop.land("o/b2.json", jsonl({"id": 30}))
+    assert launch(shop, instance, "reload", find_advice(refusal, "reload")).success
+    days = {row["id"]: row["_ingested_date"].day for row in shop.records("bronze_o")}
+    assert days == {10: 1, 2: 2, 30: 2, 4: 3}
+
+    said = shop.cli("run", "--date", "2026-03-01", status=1).output
+    assert "To run that day again, run `dkops run --reload '*2026-03-01*'`" in said
+
+
+@pytest.mark.parametrize(
+    ("first_day", "config", "advice"),
+    [
+        ({"b.json": 1}, {}, "cannot be read again as a whole"),
+        ({"a.json": 1, "c.json": 2}, {}, "reload each of its 2 files, as in the job `reload`"),
+        ({}, {}, "No file was loaded on that day"),
+        ({"a.json": 1}, {"reload": "a.json"}, "leave out `date`.\nA reload needs none"),
+    ],
+)
+def test_a_past_date_never_advises_reloading_another_day(shop, instance, first_day, config, advice):
+    shop.bronze("o", "id LONG")
+    load_days(shop, instance, first_day, {"b.json": 20})
+    assert advice in error_of(instance, materialize(shop, instance, date="2026-03-01", **config))

@@ -148,7 +148,7 @@ def build_reload_advice(view: TableView[Ledger], ingest: Ingest, ledger: Ledger)
 
     if ingest.is_read_by_spark(view.engine.settings):
         advice = (
-            "This source has no files to --reload: "
+            "This source has no files to reload: "
             "delete the table to read again all that the source still has."
         )
     else:

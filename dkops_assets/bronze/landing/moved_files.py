@@ -120,7 +120,7 @@ def _describe_refusal(view: TableView[Ledger], listing: Listing, refused: dict[i
     if len(refused) > _MOST_FILES_NAMED:
         lines.append(
             f"  And {len(refused) - _MOST_FILES_NAMED:,} more. "
-            "`dkops retract --file` and --reload both take a glob."
+            "A reload takes a glob, and so does `dkops retract --file`."
         )
     example = reload_command(project, entity, refused[numbers[0]].file.name)
     lines.append(

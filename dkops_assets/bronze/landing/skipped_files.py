@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from dkops_assets.bronze.landing.changed_files import ChangedFiles
 from dkops_assets.bronze.landing.listing import Listing
-from dkops_assets.graph.commands import files_command, retract_command
+from dkops_assets.graph.commands import files_command, reload_command, retract_command
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.view import TableView
 from dkops_assets.storage.files import FileInfo
@@ -32,11 +32,13 @@ def report_skipped_files(
     skipped_names = [*listing.skipped, *listing.broken_links, *retracted_names]
     if skipped_names:
         yield Remarks(details={"skipped_files": skipped_names[:MAX_LISTED_NAMES]})
-    yield Remarks(warnings=_warnings_for_every_run(listing, changes))
+    yield Remarks(warnings=_warnings_for_every_run(view, listing, changes))
     yield Remarks(warnings=_warnings_given_once(view, listing, changes, ledger))
 
 
-def _warnings_for_every_run(listing: Listing, changes: ChangedFiles) -> list[str]:
+def _warnings_for_every_run(
+    view: TableView[Ledger], listing: Listing, changes: ChangedFiles
+) -> list[str]:
     """Return warnings of broken links and of ignored changes, which repeat until mended."""
     warnings = []
     if listing.broken_links:
@@ -48,9 +50,10 @@ def _warnings_for_every_run(listing: Listing, changes: ChangedFiles) -> list[str
             "Mend it, or delete it."
         )
     if changes.ignored_changes:
+        example = reload_command(view.engine.project, view.entity, changes.ignored_changes[0].name)
         warnings.append(
             f"{_format_files(listing, changes.ignored_changes)} changed after being loaded. "
-            "A stream loads a file once. Use `dkops run --reload`, "
+            f"A stream loads a file once. Reload it, as in {example}, "
             'or set the option "cloudFiles.allowOverwrites".'
         )
     return warnings

@@ -6,7 +6,6 @@ hash of its content). A rebuilt `Entry` therefore has the digest None, and the t
 place of the file's modified time, until the file is seen to match.
 """
 
-import shlex
 from collections.abc import Collection
 
 from dkops_assets.bronze.feed_load import split_into_batches
@@ -16,7 +15,7 @@ from dkops_assets.bronze.landing.listing import Listing, find_source_root, list_
 from dkops_assets.bronze.ledger.stored_deliveries import StoredDelivery, StoredDeliveryReader
 from dkops_assets.contracts.settings import is_url
 from dkops_assets.errors import StateError
-from dkops_assets.graph.commands import full_refresh_command
+from dkops_assets.graph.commands import reload_command
 from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.graph.technical_columns import BATCH, FILE_ID, INGESTED_AT, SOURCE_FILE
 from dkops_assets.state.ledger.model import (
@@ -317,9 +316,7 @@ def _refuse_unexplained_differences(
         return
 
     glob = min(names) if len(names) == 1 else "*"
-    full_refresh = full_refresh_command(view.engine.project, view.entity)
-    # The command comes in backticks, and `--reload` has to go inside them.
-    command = f"{full_refresh.removesuffix('`')} --reload {shlex.quote(glob)}`"
+    command = reload_command(view.engine.project, view.entity, glob, full_refresh=True)
     raise StateError(
         f"{view.entity.name}: nothing was written. {format_list(sorted(names), _MAX_NAMED)}: "
         "not changed since the load, by its time, and yet not what the table has of it. "

@@ -12,6 +12,7 @@ from dkops_assets.bronze.landing.digests import take_digests_ahead, take_landing
 from dkops_assets.bronze.landing.globs import match_feed_files
 from dkops_assets.bronze.landing.listing import Listing, list_landing
 from dkops_assets.bronze.landing.moved_files import follow_moves
+from dkops_assets.bronze.landing.skipped_files import MAX_LISTED_NAMES
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError
@@ -115,7 +116,7 @@ def _choose_corrections(
         take_digests_ahead(view.engine, matched_files, ledger)
 
     corrections = []
-    retracted_labels = []
+    retracted_numbers: dict[str, int] = {}  # of the delivery that had the content, by label
     staying_by_label: dict[str, Entry] = {}  # loaded deliveries that the file will not replace
     for file in matched_files:
         entry = ledger.newest(file.name)
@@ -125,7 +126,7 @@ def _choose_corrections(
         if entry and digest in (None, entry.digest):
             corrections.append(file)
         elif comparison.is_retracted(file):
-            retracted_labels.append(listing.label(file.name))
+            retracted_numbers[listing.label(file.name)] = _find_retraction(ledger, file, digest)
         elif not entry:
             continue
         elif _is_same_day_overwrite(contract, ledger, file.name, entry, digest, today):
@@ -136,15 +137,25 @@ def _choose_corrections(
         else:
             corrections.append(file)
 
-    if retracted_labels:
+    if retracted_numbers:
+        numbers = list(retracted_numbers.values())[:MAX_LISTED_NAMES]
+        undo = retract_command(view.engine.project, view.entity, numbers, undo=True)
         warning = (
-            f"{format_list(retracted_labels)}: retracted, so not reloaded. "
-            "`dkops retract --undo` lifts a retraction."
+            f"{format_list(list(retracted_numbers))}: retracted, so not reloaded. "
+            f"{undo} lifts the retraction."
         )
         yield Remarks(warnings=[warning])
     if staying_by_label and contract.source.on_change != "replace" and not contract.is_snapshot:
         yield Remarks(warnings=[_describe_staying_rows(view, staying_by_label)])
     return corrections
+
+
+def _find_retraction(ledger: Ledger, file: FileInfo, digest: str | None) -> int:
+    """Return the number of the delivery whose retraction keeps a file's content out."""
+    own = ledger.find(file.name, digest, "retracted")
+    if own:
+        return own.id
+    return max(record.id for _, record in ledger.with_fate("retracted") if record.digest == digest)
 
 
 def _describe_staying_rows(view: TableView[Ledger], staying_by_label: dict[str, Entry]) -> str:

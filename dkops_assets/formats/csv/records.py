@@ -76,7 +76,8 @@ class RecordBuilder:
                 f"{self.splitter.doubtful_count:,} record(s), "
                 f"the first on line {self.splitter.first_doubtful_line:,}, "
                 "span lines that could each be a row, and were read as one. If their quotes are "
-                "stray, set multiLine: false in source.options, and --reload the file."
+                "stray, set multiLine: false in source.options, and read the file again "
+                "with --reload."
             )
         if self._repeated_headers:
             notes.append(describe_repeated_headers(self._repeated_headers))

@@ -276,7 +276,10 @@ def _find_objection(
         "but stay, as"
     )
     if missing and snapshot.is_spoilt:
-        return f"{start} it has quarantined rows. Mend them and --reload it, or retract it."
+        return (
+            f"{start} it has quarantined rows. "
+            "Mend them and read it again with --reload, or retract it."
+        )
     if missing > contract.max_delete_fraction * total:
         limit = f"{contract.max_delete_fraction:.0%}"
         return f'{start} that is over {limit}. If it is right, raise "max_delete_fraction".'
@@ -333,8 +336,8 @@ def _refuse_untraceable_quarantine(upstream: SourceTable) -> None:
             raise DataError(
                 f"snapshot_col: a snapshot lacks keys, and {entity.name} has rows in quarantine "
                 "that may be theirs. Only a Bronze source tells which snapshot those belong to.\n"
-                f"{quarantine_command(engine.project, entity)} shows them. Mend and --reload their "
-                "files, retract them, or read the snapshots from Bronze."
+                f"{quarantine_command(engine.project, entity)} shows them. Mend their files and "
+                "read them again with --reload, retract them, or read the snapshots from Bronze."
             )
         if entity.kind.promotion:
             unvisited += [engine.project.graph.entities[source.key] for source in entity.inputs]

@@ -154,7 +154,10 @@ def _find_objection(
         f"{snapshot.date}, but stay, as"
     )
     if is_spoilt:
-        return f"{start} it has quarantined rows. Mend them, and deliver or --reload it."
+        return (
+            f"{start} it has quarantined rows. "
+            "Mend them, and deliver it or read it again with --reload."
+        )
     if not snapshot.whole:
         return f"{start} it had unfinished or retracted files. Deliver it whole."
     if missing > contract.max_delete_fraction * total:
