@@ -49,7 +49,7 @@ from dkops_assets.orchestration.results import (
     report_not_evaluated,
 )
 from dkops_assets.orchestration.scope import Scope
-from dkops_assets.orchestration.specs import build_check_specs
+from dkops_assets.orchestration.specs import build_check_specs, format_data_version
 from dkops_assets.runner.checks import check_stored, refusing_check_names
 from dkops_assets.runner.export_run import publish
 from dkops_assets.state.check_history import record_checks
@@ -218,7 +218,10 @@ def _report_outcome(
         shown = describe_or_warn(context, describe_contents, engine, entity)
         metadata = build_outcome_metadata(outcome) | shown
         # A view has no version, so Dagster derives one from its recipe and its inputs' versions.
-        version = None if entity.is_view else dg.DataVersion(str(outcome.version))
+        version = None
+        if not entity.is_view:
+            code_version = scope.code_versions[entity.key]
+            version = dg.DataVersion(format_data_version(outcome.version, code_version))
         yield dg.MaterializeResult(
             asset_key=asset, value=outcome, metadata=metadata, data_version=version
         )
