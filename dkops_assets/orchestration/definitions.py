@@ -11,14 +11,15 @@ from typing import Any
 import dagster as dg
 
 from dkops_assets.bronze.periods.punctuality import expects_periods
-from dkops_assets.errors import ContractError, did_you_mean
-from dkops_assets.graph.project import Project, load_for_running
+from dkops_assets.graph.project import Project, inspect_project
 from dkops_assets.orchestration.assets import (
     StepObserver,
     build_export_asset,
     build_external_checks,
     build_flow_asset,
 )
+from dkops_assets.orchestration.health.outline import outline_project
+from dkops_assets.orchestration.health.steps import build_governance_check
 from dkops_assets.orchestration.jobs import (
     build_caller_jobs,
     build_domain_jobs,
@@ -36,11 +37,12 @@ from dkops_assets.orchestration.resources import (
 )
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.orchestration.sensors.alerts import build_alert_sensor
-from dkops_assets.orchestration.sensors.check_sensors import (
-    build_freshness_sensor,
-    build_governance_sensor,
-)
+from dkops_assets.orchestration.sensors.check_sensors import build_freshness_sensor
 from dkops_assets.orchestration.sensors.delivery_sensor import build_delivery_sensor
+from dkops_assets.orchestration.sensors.governance_sensor import (
+    build_governance_sensor,
+    build_waiting_sensor,
+)
 from dkops_assets.orchestration.sensors.landing_sensor import build_landing_sensor
 from dkops_assets.orchestration.spec_mapping import MapSpec, SpecMapping
 from dkops_assets.orchestration.specs import (
@@ -60,7 +62,8 @@ def build_definitions(
 ) -> dg.Definitions:
     """Return a project's assets, checks, jobs, sensors, schedules and resources.
 
-    This starts no Spark.
+    This starts no Spark. A file that cannot be loaded raises nothing: it fails the `governance`
+    check and the step of each asset that it concerns.
 
     Example:
         defs = build_definitions("contracts", env="prod", domain="sales")
@@ -75,16 +78,14 @@ def build_definitions(
             to use, for example with another key, group, tags or owners.
 
     Raises:
-        ContractError: The project cannot be loaded, or has no such domain, or `map_spec` has
-            changed what it may not.
+        ContractError: The folder holds no project, the project has no such environment or domain,
+            or `map_spec` has changed what it may not.
     """
     if not isinstance(project, Project):
-        project = load_for_running(project, env, domain)
+        project = inspect_project(project, env)
     elif env not in (None, project.settings.env):
-        project = load_for_running(project.settings.root, env, domain)
-    if domain is not None and domain not in project.graph.domains:
-        hint = did_you_mean(domain, project.graph.domains)
-        raise ContractError(f'There is no domain "{domain}".{hint}')
+        project = inspect_project(project.settings.root, env)
+    project = outline_project(project, domain)
 
     hand_written: set[dg.AssetKey] = set()
     for asset in assets:
@@ -123,7 +124,7 @@ def build_scope_definitions(
         observer: Is told of each step, when a command runs the assets in its own process.
         verbose: Show Spark's log.
     """
-    spark = SparkResource(project=scope.project, verbose=verbose)
+    spark = SparkResource(project=scope.project.as_loaded or scope.project, verbose=verbose)
     assets = list(_build_assets(scope, observer))
     if scope.spec_mapping:
         assets = list(dg.map_asset_specs(scope.spec_mapping.apply, assets))
@@ -153,6 +154,8 @@ def _build_assets(scope: Scope, observer: StepObserver | None) -> Iterator[Any]:
             yield spec
             if key in scope.entities_with_checks:
                 yield build_external_checks(scope, entity)
+            else:
+                yield build_governance_check(scope, entity)
             continue
         if entity.kind.ingest:
             yield build_landing_spec(scope.project, scope.names, entity)
@@ -165,10 +168,24 @@ def _build_assets(scope: Scope, observer: StepObserver | None) -> Iterator[Any]:
             yield build_export_asset(scope, consumer, spec, observer)
         else:
             yield spec
+            yield build_governance_check(scope, consumer)
 
 
 def _build_sensors(scope: Scope) -> Iterator[dg.SensorDefinition]:
     """Yield each sensor that has something to watch in this location."""
+    for sensor in _build_data_sensors(scope):
+        if None in scope.project.unloadable:
+            yield build_waiting_sensor(sensor, scope.project)
+        else:
+            yield sensor
+    if scope.entities or scope.consumers:
+        yield build_governance_sensor(scope)
+    if scope.project.settings.environment.alerts.webhook:
+        yield build_alert_sensor(scope)
+
+
+def _build_data_sensors(scope: Scope) -> Iterator[dg.SensorDefinition]:
+    """Yield those of the location's sensors that look at Landing or the lake, or act on that."""
     if scope.flows or any(source.defined_here for source in scope.sources):
         yield build_landing_sensor(scope)
     if scope.runnable:
@@ -176,7 +193,3 @@ def _build_sensors(scope: Scope) -> Iterator[dg.SensorDefinition]:
     entities = scope.entities.values()
     if any(entity.table.freshness or expects_periods(entity) for entity in entities):
         yield build_freshness_sensor(scope)
-    if scope.entities_with_checks:
-        yield build_governance_sensor(scope)
-    if scope.project.settings.environment.alerts.webhook:
-        yield build_alert_sensor(scope)

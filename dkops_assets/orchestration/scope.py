@@ -49,7 +49,7 @@ class Scope:
     """What one code location defines.
 
     Attributes:
-        project: The whole project.
+        project: The whole project, or its outline while a file cannot be loaded.
         domain: The only domain to define, or None for all.
         hand_written: The keys of the user's own assets, which replace external entities.
         spec_mapping: What the user's `map_spec` makes of each asset, if there is such a hook.
@@ -94,7 +94,7 @@ class Scope:
 
     @cached_property
     def entities_with_checks(self) -> dict[Key, Entity]:
-        """The tables that get asset checks: all flows, and the external ones that declare any."""
+        """The tables with more checks than `governance`: flows, and others that declare any."""
         entities = {}
         for key, entity in self.entities.items():
             table = entity.table
