@@ -64,6 +64,7 @@ def _build_maintain_op(scope: Scope, entity: Entity) -> dg.OpDefinition:
     def maintain_table(context: dg.OpExecutionContext) -> Iterator[Any]:
         engine = getattr(context.resources, SPARK_RESOURCE).engine
         try:
+            scope.project.require_loaded(entity)
             with interruptible():
                 summary = maintain(engine, entity)
                 context.log.info(engine.settings.redact(summary))

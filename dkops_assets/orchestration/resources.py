@@ -21,6 +21,7 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.project import Project
+from dkops_assets.orchestration.health.findings import list_stopping_errors
 from dkops_assets.orchestration.local.parallel_flows import Options, ParallelFlows
 from dkops_assets.orchestration.local.run_plan import read_run_plan
 from dkops_assets.orchestration.names import DagsterNames
@@ -66,7 +67,14 @@ class SparkResource(LazyPySparkResource):
 
     @property
     def engine(self) -> Engine:
-        """The run's access to storage and Spark. Asking for it does not start Spark."""
+        """The run's access to storage and Spark. Asking for it does not start Spark.
+
+        Raises:
+            dagster.Failure: The project file or the policy cannot be loaded. Defaults stand in for
+                them then, which may be the wrong places and the wrong rules.
+        """
+        if None in self.project.unloadable:
+            raise dg.Failure("\n".join(map(str, self.project.unloadable[None])))
         if self._engine is None:
             project = _add_spark_conf(self.project, self.spark_config)
             self._engine = Engine(project, verbose=self.verbose)
@@ -309,7 +317,8 @@ def _find_flows_that_may_overlap(context: dg.AssetExecutionContext, scope: Scope
     our_steps = {scope.names.op_name(key) for key in (*scope.entities, *scope.consumers)}
     if not plan.steps <= our_steps:
         return []
-    return [key for key in scope.flows if scope.names.op_name(key) in plan.materializing_steps]
+    keys = [key for key in scope.flows if scope.names.op_name(key) in plan.materializing_steps]
+    return [key for key in keys if not list_stopping_errors(scope.project, scope.flows[key])]
 
 
 def _find_feeds_to_reload(
