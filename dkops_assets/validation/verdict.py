@@ -212,9 +212,10 @@ def _merge_with_earlier(
 
 
 def _describe_invalid_rows(counted: Tally) -> str:
-    """Return a sentence such as " 3 of 1,204 rows in a.csv are invalid." for an error.
+    """Return a sentence such as " 3 of 1,204 rows are invalid, in a.csv." for an error.
 
-    It is empty if no single row is why the write fails, as when only a key is repeated.
+    The total is that of the whole write, which may have other files too. The sentence is empty if
+    no single row is why the write fails, as when only a key is repeated.
     """
     failing = [breach for breach in counted.breaches if breach.rule.action == "fail"]
     if not failing or not counted.rejected:
@@ -223,8 +224,8 @@ def _describe_invalid_rows(counted: Tally) -> str:
     for breach in failing:
         files += breach.files
     file_list = format_list(files)
-    where = f" in {file_list}" if file_list else ""
-    return f" {counted.rejected:,} of {counted.total:,} rows{where} are invalid."
+    where = f", in {file_list}" if file_list else ""
+    return f" {counted.rejected:,} of {counted.total:,} rows are invalid{where}."
 
 
 def _summarize_breaches(name: str, breaches: list[Breach]) -> CheckResult:

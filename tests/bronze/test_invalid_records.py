@@ -95,3 +95,11 @@ def test_the_filter_does_not_drop_a_record_whose_required_default_is_null(shop):
     shop.run()
     assert shop.rows("bronze_feed", "id town") == [(1, "Soria")]
     assert [row["_record"] for row in shop.quarantine("bronze_feed")] == ['{"id":3}']
+
+
+def test_a_refusal_does_not_give_the_batchs_rows_as_those_of_the_bad_file(shop):
+    shop.bronze("o", "id LONG", "csv")
+    shop.land("o/clean.csv", "id\n1\n2\n3\n")
+    shop.land("o/dirty.csv", "id\nn/a\n")
+    error = shop.run(failing=["bronze_o"])["bronze_o"].error
+    assert "1 of 4 rows are invalid, in o/dirty.csv." in error

@@ -229,7 +229,7 @@ def test_an_expression_that_cannot_be_guarded_is_still_computed(orders):
 def test_by_default_an_invalid_row_stops_the_promotion(orders):
     orders.silver("strict", "bronze_o", "id LONG; unit DOUBLE", select={"unit": "total / n"})
     error = orders.run("silver_strict", failing=["silver_strict"])["silver_strict"].error
-    assert "1 of 4 rows in o/1.json are invalid" in error
+    assert "1 of 4 rows are invalid, in o/1.json." in error
     assert 'unit: {"total":"4.0","n":"0"} cannot be cast, parsed or computed' in error
 
 
