@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from dkops_assets.bronze.staging.placement import may_use_executors
 from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.session import Engine
+from dkops_assets.formats.staged import MEMBER_SHIFT
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.technical_columns import (
     FILE_ID,
@@ -85,12 +86,29 @@ def _select_quarantine_columns(engine: Engine, entity: Entity, quarantine: Snaps
         and engine.privacy.select_preview_columns(entity, ["_record"])
     )
     columns = ["_reason AS reason" if may_show_values else f"{REASON_WITHOUT_VALUES} AS reason"]
-    for name, label in ((SOURCE_FILE, "file"), (FILE_ID, "delivery"), (ROW, "record_number")):
-        if quarantine.column(name) and name not in masked:
-            columns.append(f"{name} AS {label}")
+    if SOURCE_FILE not in masked:
+        columns.append(f"{SOURCE_FILE} AS file")
+    columns += _select_record_place(engine, entity, quarantine)
     if may_show_values:
         columns.append("_record AS record")
     return columns
+
+
+def _select_record_place(engine: Engine, entity: Entity, quarantine: Snapshot) -> list[str]:
+    """Return SQL for where a quarantined record came in: in which delivery, or where in a topic.
+
+    The result is empty unless all the table's records come from files, or all from Kafka.
+    """
+    known = engine.project.graph.known
+    sources = [entity] if entity.kind.ingest else [known.get(key) for key in entity.row_sources]
+    feeds = [source.kind.ingest if source else None for source in sources]
+    position = ROW if quarantine.column(ROW) else "CAST(NULL AS BIGINT)"
+    if all(feed and not feed.is_read_by_spark(engine.settings) for feed in feeds):
+        # The high bits of a position number the files inside an archive.
+        return [f"{FILE_ID} AS delivery", f"{position} % {2**MEMBER_SHIFT} + 1 AS record_number"]
+    if all(feed and feed.contract.source.format == "kafka" for feed in feeds):
+        return [f"{FILE_ID} AS kafka_partition", f"{position} AS kafka_offset"]
+    return []
 
 
 def _read_first_rows(engine: Engine, entity: Entity) -> list[TextRow]:

@@ -20,7 +20,6 @@ from dkops_assets.governance.review import output_field
 from dkops_assets.graph.commands import quarantine_command
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.project import Project
-from dkops_assets.operations.table_sample import TableSample
 from dkops_assets.validation.outcome import PRIMARY_KEY, SCHEMA, CheckResult, Outcome
 
 
@@ -43,18 +42,6 @@ def build_outcome_metadata(outcome: Outcome) -> dict[str, Any]:
         else:
             metadata[name] = value
     return {name: value for name, value in metadata.items() if value is not None}
-
-
-def build_preview_metadata(project: Project, entity: Entity, sample: TableSample) -> dict[str, Any]:
-    """Return the metadata that shows a table's first rows, and the size of its quarantine."""
-    metadata: dict[str, Any] = {"rows_in_quarantine": sample.quarantined}
-    if sample.quarantined:
-        metadata["show_quarantine"] = quarantine_command(project, entity).strip("`")
-    if sample.rows:
-        schema = dg.TableSchema([dg.TableColumn(name) for name in sample.rows[0]])
-        records = [dg.TableRecord(dict(row)) for row in sample.rows]
-        metadata["preview"] = dg.MetadataValue.table(records, schema)
-    return metadata
 
 
 def build_advice_metadata(

@@ -18,7 +18,14 @@ from typing import TYPE_CHECKING
 
 from dkops_assets.engine.frames import union_of
 from dkops_assets.engine.sql import all_of, any_of, hash_of
-from dkops_assets.graph.technical_columns import KEY_HASH, ORPHAN_HASH, SOURCE_NUMBER, SUPERSEDED
+from dkops_assets.graph.technical_columns import (
+    FILE_ID,
+    KEY_HASH,
+    ORPHAN_HASH,
+    ROW,
+    SOURCE_NUMBER,
+    SUPERSEDED,
+)
 from dkops_assets.silver.derivation import Derivation
 from dkops_assets.silver.events.orphans import ORPHAN
 from dkops_assets.silver.events.selection import INCLUDED, ORIGIN, RECORD
@@ -45,7 +52,9 @@ def build_rejected_rows(
         newly_suspended: The events that the derivation has set aside.
         remainder: The suspended events of the keys that this run does not derive.
     """
-    columns = ORIGIN | {"_record": RECORD}
+    # Without Bronze's numbers, `__row` is only a hash that breaks ties.
+    bronze_row = f"CASE WHEN {ORIGIN[FILE_ID]} IS NOT NULL THEN __row END"
+    columns = ORIGIN | {"_record": RECORD, ROW: bronze_row}
     if len(arrivals) > 1:
         columns[SOURCE_NUMBER] = SOURCE
     frames = []

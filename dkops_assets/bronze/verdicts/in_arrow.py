@@ -12,6 +12,7 @@ was erased, and whose records are stored nowhere.
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ from dkops_assets.bronze.verdicts.renamed_columns import Renames
 from dkops_assets.bronze.verdicts.typing_rules import typing_rules
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.types.arrow_types import convert_to_arrow_type
-from dkops_assets.contracts.types.spark_types import Type
+from dkops_assets.contracts.types.spark_types import LONG, Type
 from dkops_assets.errors import LONGEST_SAMPLE
 from dkops_assets.formats.arrays import as_mask
 from dkops_assets.formats.staged import FAULTS, FILE_INDEX, LINE, MEMBER_SHIFT, POSITION, RECORD
@@ -37,6 +38,7 @@ from dkops_assets.graph.technical_columns import QUARANTINE_COLUMNS, ROW, techni
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.view import TableView
 from dkops_assets.tables.files.arrow_rows import ArrowRows
+from dkops_assets.tables.snapshot import open_table
 from dkops_assets.tables.write import Mode
 from dkops_assets.validation.rules import MOST_SAMPLES, Breach, Rule, Tally
 from dkops_assets.validation.verdict import build_check_results
@@ -109,10 +111,22 @@ def judge_in_arrow(
     rows = ArrowRows(judge.stored_types, judge.valid_batches, view.staging)
     rejected = None
     if counted.rejected:
-        rejected = ArrowRows(dict(QUARANTINE_COLUMNS), judge.rejected_batches, view.staging)
+        types = _choose_quarantine_columns(view)
+        rejected = ArrowRows(types, partial(judge.rejected_batches, list(types)), view.staging)
     results = build_check_results(view.entity.table, counted)
     key_results = check_key(view, contract, judge.valid_batches, mode)
     return Verdicts(rows, rejected, counted, results + key_results)
+
+
+def _choose_quarantine_columns(view: TableView[Ledger]) -> dict[str, Type]:
+    """Return the columns of rejected records, with ROW unless a stored quarantine lacks that.
+
+    Adding a column to a stored table takes Spark, which this load must do without.
+    """
+    quarantine = open_table(view.engine, view.entity.quarantine)
+    if quarantine and not quarantine.column(ROW):
+        return dict(QUARANTINE_COLUMNS)
+    return QUARANTINE_COLUMNS | {ROW: LONG}
 
 
 class _Judge:
@@ -209,8 +223,8 @@ class _Judge:
                 [self._build_stored_column(valid, name) for name in names], names=names
             )
 
-    def rejected_batches(self) -> Iterator[pa.RecordBatch]:
-        """Yield the rows for quarantine, without the records of erased subjects."""
+    def rejected_batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """Yield these columns of the rows for quarantine, without erased subjects' records."""
         stamps = self._build_stamps_by_file(
             {name: kind for name, kind in QUARANTINE_COLUMNS.items() if name in QUARANTINED}
         )
@@ -228,7 +242,8 @@ class _Judge:
             columns["_reason"] = pa.array(reasons, pa.string())
             judged_at = pa.scalar(self._judged_at, pa.timestamp("us", "UTC"))
             columns["_quarantined_at"] = pa.repeat(judged_at, len(records))
-            yield pa.record_batch({name: columns[name] for name in QUARANTINE_COLUMNS})
+            columns[ROW] = self._build_stored_column(rejected, ROW)
+            yield pa.record_batch({name: columns[name] for name in names})
 
     def _read_staged(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """Yield staged rows with `_VERDICT_COLUMNS`, and those of `names` that staging stores."""

@@ -6,7 +6,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from dkops_assets.formats.staged import RECORD
-from dkops_assets.graph.technical_columns import BATCH, FILE_ID, INGESTED_DATE, LOAD, SOURCE_FILE
+from dkops_assets.graph.technical_columns import (
+    BATCH,
+    FILE_ID,
+    INGESTED_DATE,
+    LOAD,
+    ROW,
+    SOURCE_FILE,
+)
 from dkops_assets.tables.files.arrow_rows import ArrowRows
 from dkops_assets.validation.outcome import CheckResult
 from dkops_assets.validation.rules import Tally
@@ -15,7 +22,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 # By column of the quarantine table, the column of a judged record that fills it.
-QUARANTINED = {name: name for name in (SOURCE_FILE, INGESTED_DATE, BATCH, LOAD, FILE_ID)} | {
+QUARANTINED = {name: name for name in (SOURCE_FILE, INGESTED_DATE, BATCH, LOAD, FILE_ID, ROW)} | {
     "_record": RECORD
 }
 
