@@ -100,6 +100,7 @@ def _update_feeds(
 
 def _compute_ledger_token(engine: Engine, entity: Entity) -> str:
     """Return a text that changes with a feed's ledger, its calendar and its present period."""
+    engine.project.require_loaded(entity)
     with engine.errors():
         file = stat_visible_state(engine, entity)
     parts: list[object] = [file, file and time.time() > file.modified + _SETTLE_SECONDS]
