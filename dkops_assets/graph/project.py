@@ -309,9 +309,7 @@ def load_project(folder: str | Path | None = None, env: str | None = None) -> Pr
     return project
 
 
-def load_for_running(
-    folder: str | Path | None, env: str | None, domain: str | None = None
-) -> Project:
+def load_for_running(folder: str | Path | None, env: str | None) -> Project:
     """Load a project for a run, in which one domain's broken file must not stop the others.
 
     The tables of a domain with such a file are refused later, just before they would be written.

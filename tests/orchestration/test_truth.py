@@ -9,7 +9,7 @@ import pytest
 from dagster._core.loader import LoadingContextForTest
 from deltalake import write_deltalake
 
-from dkops_assets import ContractError, build_definitions
+from dkops_assets import build_definitions
 from dkops_assets.engine.session import Engine
 from dkops_assets.operations.table_sample import sample_table
 from tests.orchestration.support import (
@@ -112,7 +112,7 @@ def test_findings_reach_the_governance_check_without_a_run(shop, instance):
     shop.gold("one", [], "id LONG", "SELECT 1L AS id")
     shop.consumer("site", "gold_one")
     daemon = Daemon(shop, instance)
-    assert [len(daemon.tick("governance_sensor").asset_events) for _ in range(2)] == [1, 0]
+    assert [len(daemon.tick("governance_sensor").asset_events) for _ in range(2)] == [2, 0]
     assert shown(instance, "gold_one", "governance") == "SUCCEEDED"
     (shop.root / "consumers/site.yaml").unlink()
     Daemon(shop, instance).tick("governance_sensor")
@@ -158,8 +158,12 @@ def test_one_domains_broken_file_stops_only_it_and_its_readers(shop):
     assert json.loads(shop.cli("show", "sales.gold_x", "--json").stdout) == [{"id": 1}]
     assert "colums" in shop.cli("run", "--select", "board", status=1).stderr
     assert build_definitions(shop.root, domain="sales").resolve_job_def("run_sales")
-    with pytest.raises(ContractError, match="colums"):
-        build_definitions(shop.root, domain="ads")
+    assert (
+        not build_definitions(shop.root, domain="ads")
+        .resolve_job_def("run_ads")
+        .execute_in_process(raise_on_error=False)
+        .success
+    )
 
 
 def test_an_asset_says_where_its_columns_come_from_and_maintenance_takes_its_pool(shop):

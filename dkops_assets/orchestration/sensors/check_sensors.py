@@ -1,13 +1,12 @@
-"""The sensors that evaluate three checks while nothing runs: `freshness`, `every` and `governance`.
+"""The sensor that evaluates the checks `freshness` and `every` while nothing runs.
 
-These change without a run: a table grows old, a period falls due, or a contract is edited.
+These change without a run: a table grows old, or a period falls due.
 Only such a change goes to the check history, so that ticks do not flood it.
 """
 
 import json
 import time
 from collections.abc import Iterable
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -20,20 +19,25 @@ from dkops_assets.contracts.models.base import parse_duration
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Entity, Key
+from dkops_assets.orchestration.health.records import (
+    has_changed,
+    is_news,
+    is_skipped,
+    read_check_records,
+)
 from dkops_assets.orchestration.names import dagster_check_names
 from dkops_assets.orchestration.results import build_check_evaluation
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.orchestration.sensors.alerts import announce_freshness, announce_missing_periods
 from dkops_assets.orchestration.sensors.tick_budget import TICK_SECONDS, TimeBudget
-from dkops_assets.runner.checks import check_governance, check_stored
+from dkops_assets.runner.checks import check_stored
 from dkops_assets.runner.flow_run import load_read_only_view
 from dkops_assets.state.check_history import CheckBatch
 from dkops_assets.tables.snapshot import open_table
-from dkops_assets.validation.outcome import FRESHNESS, GOVERNANCE
+from dkops_assets.validation.outcome import FRESHNESS
 
 _REPEAT_SECONDS = 3600
 _HISTORY_SECONDS = 10  # Together with TICK_SECONDS, this stays within a tick.
-_MOST_EVALUATIONS_A_TICK = 300
 # The key, in the freshness sensor's cursor, of the position at which the next tick starts.
 _START_POSITION = ""
 
@@ -81,6 +85,7 @@ class _FreshnessTick:
         for position in range(start, start + len(keys)):
             key = keys[position % len(keys)]
             try:
+                self._scope.project.require_loaded(entities[key])
                 if expects_periods(entities[key]):
                     self._check_periods(entities[key])
                 if entities[key].table.freshness:
@@ -124,7 +129,7 @@ class _FreshnessTick:
             if check.passed == has_been_failing:
                 self._changes.add(entity.key, [check], run_id=None)
             is_old = self._now > reported_at + _REPEAT_SECONDS
-            if last_passed != check.passed or is_old or _is_skipped(instance, last_record):
+            if last_passed != check.passed or is_old or is_skipped(instance, last_record):
                 asset = self._scope.asset_key(entity.key)
                 self._evaluations.append(build_check_evaluation(asset, FRESHNESS, check))
                 self._cursor[cursor_key] = (check.passed, self._now, watched_since)
@@ -146,9 +151,9 @@ class _FreshnessTick:
         name = dagster_check_names(entity)[check.name]
         evaluation = build_check_evaluation(self._scope.asset_key(entity.key), name, check)
         record = _read_last_records(instance, self._scope, [entity.key], name).get(entity.key)
-        if _is_news(instance, record, evaluation):
+        if is_news(instance, record, evaluation):
             self._evaluations.append(evaluation)
-            if _has_changed(record, evaluation):
+            if has_changed(record, evaluation):
                 self._changes.add(entity.key, [check], run_id=None)
         missing = punctuality.missing
         self._budget.run(partial(announce_missing_periods, project, instance, entity, missing))
@@ -172,52 +177,6 @@ def _is_awaiting_first_load(engine: Engine, entity: Entity, watched_seconds: flo
         return not open_table(engine, engine.project.locate(entity).place)
 
 
-def build_governance_sensor(scope: Scope) -> dg.SensorDefinition:
-    """Return the sensor that reports each table's governance check whenever its result changes."""
-
-    @dg.sensor(
-        name=scope.qualify_name("governance_sensor"),
-        description=(
-            "Keeps the governance checks true to the contracts, without a run. It reads no table."
-        ),
-        minimum_interval_seconds=30,
-        default_status=dg.DefaultSensorStatus.RUNNING,
-    )
-    def governance_sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        with closing(Engine(scope.project)) as engine:
-            evaluations = _find_governance_changes(context, scope, engine)
-        return dg.SensorResult(
-            asset_events=list(evaluations),
-            skip_reason=None if evaluations else "No finding has changed.",
-        )
-
-    return governance_sensor
-
-
-def _find_governance_changes(
-    context: dg.SensorEvaluationContext, scope: Scope, engine: Engine
-) -> list[dg.AssetCheckEvaluation]:
-    """Return today's governance results, where Dagster's last one is outdated or missing.
-
-    Those that have changed are also added to the check history.
-    """
-    instance = context.instance
-    changes = CheckBatch()
-    last_records = _read_last_records(instance, scope, scope.entities_with_checks, GOVERNANCE)
-    evaluations = []
-    for key, entity in scope.entities_with_checks.items():
-        check = check_governance(engine.settings, entity, scope.governance_findings(entity))
-        evaluation = build_check_evaluation(scope.asset_key(key), GOVERNANCE, check)
-        if _is_news(instance, last_records.get(key), evaluation):
-            evaluations.append(evaluation)
-            if _has_changed(last_records.get(key), evaluation):
-                changes.add(key, [check], run_id=None)
-        if len(evaluations) == _MOST_EVALUATIONS_A_TICK:
-            break
-    record_changes(context, engine, changes)
-    return evaluations
-
-
 def record_changes(
     context: dg.SensorEvaluationContext, engine: Engine, changes: CheckBatch
 ) -> None:
@@ -230,46 +189,10 @@ def record_changes(
         context.log.warning(warning)
 
 
-def _has_changed(record: Any, evaluation: dg.AssetCheckEvaluation) -> bool:
-    """Tell whether a check has begun or ceased to fail since Dagster's last record of it.
-
-    Where that record is None, or that of a skipped check, a failure counts as new.
-    """
-    if not record or _is_planned(record):
-        return not evaluation.passed
-    return bool(record.evaluation.passed != evaluation.passed)
-
-
-def _is_news(
-    instance: dg.DagsterInstance, record: Any, evaluation: dg.AssetCheckEvaluation
-) -> bool:
-    """Tell whether Dagster's last record of a check, which may be None, lacks today's result."""
-    if not record:
-        return True
-    if _is_planned(record):
-        return _is_skipped(instance, record)  # Else a run is about to report it.
-    return bool(record.evaluation.metadata != evaluation.metadata)
-
-
 def _read_last_records(
     instance: dg.DagsterInstance, scope: Scope, keys: Iterable[Key], check_name: str
 ) -> dict[Key, Any]:
     """Return Dagster's last record of the named check, for each of these tables that has one."""
     key_of_check = {dg.AssetCheckKey(scope.asset_key(key), check_name): key for key in keys}
-    records = instance.event_log_storage.get_latest_asset_check_execution_by_key(list(key_of_check))
+    records = read_check_records(instance, key_of_check)
     return {key_of_check[check]: record for check, record in records.items()}
-
-
-def _is_planned(record: Any) -> bool:
-    """Tell whether Dagster's record of a check, which may be None, has no result yet."""
-    return bool(record and record.status.value == "PLANNED")
-
-
-def _is_skipped(instance: dg.DagsterInstance, record: Any) -> bool:
-    """Tell whether Dagster's record of a check has no result, and no run that may yet give one."""
-    if not _is_planned(record):
-        return False
-    if not record.run_id:
-        return True
-    run = instance.get_run_by_id(record.run_id)
-    return not run or run.is_finished

@@ -27,6 +27,7 @@ from dkops_assets.orchestration.resources import RUN_RESOURCE
 from dkops_assets.orchestration.results import build_check_evaluation
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.orchestration.sensors.check_sensors import record_changes
+from dkops_assets.orchestration.sensors.history import is_run_alive
 from dkops_assets.orchestration.sensors.pending_deliveries import SETTLE_SECONDS
 from dkops_assets.state.check_history import CheckBatch
 from dkops_assets.validation.outcome import GOVERNANCE, CheckResult
@@ -111,7 +112,7 @@ class _GovernanceTick:
             evaluation = build_check_evaluation(assets[key], GOVERNANCE, check)
             if _shows_error(record) and not _is_error(check):
                 run = self._find_unmaterializing_run(key)
-                if run and not run.is_finished:
+                if run and is_run_alive(self._context.instance, run):
                     continue  # The check stays red, so that a later tick sees how the run ended.
                 mended.append(key)
             if not _is_error(check) and self._has_new_inputs(subject):

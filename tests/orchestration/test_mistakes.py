@@ -1,0 +1,200 @@
+"""A mistake in the contracts is red in Dagster, and mending it makes all green again."""
+
+import asyncio
+import shutil
+from pathlib import Path
+
+import dagster as dg
+import pytest
+from dagster._core.loader import LoadingContextForTest
+
+from dkops_assets import ContractError, build_definitions
+from dkops_assets.orchestration.health import current_contracts
+from tests.orchestration.support import Daemon, checks, execute, key, selected
+from tests.support import Shop, jsonl
+
+EXAMPLE = Path(__file__).parents[2] / "contracts"
+WEBSITE = "marketing/consumers/website.yaml"
+BEST_SELLERS = "marketing/flows/gold/best_sellers/settings.yaml"
+# A file of the example, a text in it, what replaces that text, and a part of the message.
+MISTAKES = [
+    ("marketing/tables/silver/page_views.yaml", "STRING", "STRNG", "STRNG"),
+    ("sales/tables/bronze/orders_raw.json", '"columns"', "columns", "not valid JSON"),
+    ("sales/ingestion/batch/orders.json", '"destination_', '"destinaton_', "destinaton_"),
+    ("marketing/ingestion/silver/page_views.yaml", "views_raw", "view_raw", "does not exist"),
+    (BEST_SELLERS, "  outputs:", " outputs: [", "not valid YAML"),
+    (BEST_SELLERS, "data_contract", "data_contrat", "data_contrat: unknown key"),
+    (WEBSITE, "inputs", "inptus", "inptus"),
+    ("sales/functions/is_sale.sql", "RETURN", "RETRUN", "is_sale.sql"),
+    ("governance.yaml", "classifications", "clasifications", "clasifications"),
+    ("dkops.yaml", "[sales, marketing]", "[sales, marketing", "not valid YAML"),
+    ("dkops.yaml", "marketing]", "marketng]", "marketng"),
+]
+
+
+@pytest.fixture
+def example(tmp_path):
+    ignored = shutil.ignore_patterns(".*")
+    return Shop(shutil.copytree(EXAMPLE, tmp_path / "contracts", ignore=ignored))
+
+
+def edit(shop, file, old, new):
+    text = (shop.root / file).read_text()
+    assert old in text
+    shop.write(file, text.replace(old, new, 1))
+
+
+def edges(definitions):
+    graph = definitions.resolve_asset_graph()
+    return {node.key: (node.is_materializable, node.parent_keys) for node in graph.asset_nodes}
+
+
+def names(definitions):
+    """All by which a run that is under way, or a sensor's state, refers to the definitions."""
+    named = [*definitions.jobs, *definitions.schedules, *definitions.sensors]
+    return {item.name for item in named}, definitions.resolve_asset_graph().asset_check_keys
+
+
+def reported(tick):
+    """The reason of each failed check that a tick has reported, and None for each passed one."""
+    return {
+        event.asset_key.path[-1]: None if event.passed else event.metadata["reason"].value
+        for event in tick.asset_events
+        if isinstance(event, dg.AssetCheckEvaluation)
+    }
+
+
+def failure(result):
+    return result.get_step_failure_events()[0].step_failure_data.error.message
+
+
+@pytest.mark.parametrize(("file", "old", "new", "message"), MISTAKES)
+def test_a_broken_file_is_a_failed_check_in_an_unchanged_graph(
+    example, instance, file, old, new, message
+):
+    healthy = build_definitions(example.root)
+    edit(example, file, old, new)
+    remembered = build_definitions(example.root)
+    assert (edges(remembered), names(remembered)) == (edges(healthy), names(healthy))
+
+    shutil.rmtree(example.root / ".dkops")
+    daemon = Daemon(example, instance)
+    assert edges(daemon.definitions) == edges(healthy)
+    assert message in reported(daemon.tick("governance_sensor"))["website"]
+
+
+@pytest.mark.parametrize("file", ["dkops.yaml", "governance.yaml", "tables/bronze/o.json"])
+def test_a_run_on_a_broken_file_fails_with_the_message_and_touches_nothing(shop, instance, file):
+    shop.write("dkops.yaml", {"environments": {"local": {"paths": {"lake": "elsewhere"}}}})
+    shop.bronze("o", "id LONG", table={"primary_key": ["id"]}, schedule="0 6 * * *")
+    shop.land("o/1.json", jsonl({"id": 1}))
+    build_definitions(shop.root)
+    shop.write(file, "{[")
+    before = set(shop.root.rglob("*"))
+
+    daemon = Daemon(shop, instance)
+    job = daemon.definitions.resolve_job_def("scheduled_shop__bronze_o")
+    result = job.execute_in_process(instance=instance, raise_on_error=False)
+    assert f"bronze_o was not run.\n{file}:" in failure(result)
+    assert list(checks(result)) == [("bronze_o", "governance")]
+    assert file in checks(result)["bronze_o", "governance"].metadata["reason"].value
+    maintenance = daemon.definitions.resolve_job_def("maintain")
+    assert file in failure(maintenance.execute_in_process(raise_on_error=False))
+    assert daemon.deliveries() == set() and file in daemon.tick("landing_sensor").skip_message
+    assert set(shop.root.rglob("*")) == before
+
+
+@pytest.mark.parametrize("domain", [None, "sales"])
+def test_a_mistake_that_no_table_can_show_gets_an_asset(shop, instance, domain):
+    shop.write("dkops.yaml", "domains: [sales")
+    daemon = Daemon(shop, instance, domain=domain)
+    tick = daemon.tick("sales_governance_sensor" if domain else "governance_sensor")
+    assert "dkops.yaml:2: is not valid YAML" in reported(tick)["unreadable_contracts"]
+
+
+def test_a_wrong_argument_still_raises(example):
+    edit(example, WEBSITE, "inputs", "inptus")
+    with pytest.raises(ContractError, match='Did you mean "sales"'):
+        build_definitions(example.root, domain="sale")
+    with pytest.raises(ContractError, match='Did you mean "prod"'):
+        build_definitions(example.root, env="prd")
+    with pytest.raises(ContractError, match="is not a project"):
+        build_definitions(example.root / "landing")
+
+
+def test_the_sensor_follows_the_files_without_a_reload(example, instance, monkeypatch):
+    daemon = Daemon(example, instance, domain="marketing")
+    healthy = reported(daemon.tick("marketing_governance_sensor"))
+    example.write("sales/tables/gold/new.yaml", {"name": "new", "colums": []})
+    red = reported(daemon.tick("marketing_governance_sensor"))
+    assert set(red) == {"gold_best_sellers", "website"} and "colums" in red["website"]
+    (example.root / "sales/tables/gold/new.yaml").unlink()
+    assert reported(daemon.tick("marketing_governance_sensor")) == {n: healthy[n] for n in red}
+
+    monkeypatch.delattr(current_contracts, "read_project")  # An idle tick loads nothing.
+    assert not daemon.tick("marketing_governance_sensor").asset_events
+
+
+def test_a_location_that_was_loaded_broken_asks_for_a_reload(shop, instance):
+    shop.bronze("o", "id STRNG")
+    daemon = Daemon(shop, instance)
+    shop.bronze("o", "id STRING")
+    assert "Reload the code location" in reported(daemon.tick("governance_sensor"))["bronze_o"]
+    assert reported(Daemon(shop, instance).tick("governance_sensor")) == {"bronze_o": None}
+
+
+def test_a_mended_mistake_reruns_what_it_made_fail_and_nothing_else(shop, instance):
+    for name in ("o", "other"):
+        shop.bronze(name, "id LONG")
+        shop.land(f"{name}/1.json", jsonl({"id": 1}))
+    shop.consumer("site")
+    daemon = Daemon(shop, instance)
+    daemon.deliveries()
+    assert daemon.launch(daemon.request()).success
+
+    edit(shop, "consumers/site.yaml", "inputs", "inptus")
+    daemon.definitions = build_definitions(shop.root)
+    assert not execute(daemon.definitions, instance, [key("bronze_o")]).success
+    assert daemon.request() is None and daemon.request("governance_sensor") is None
+
+    shop.consumer("site")
+    daemon.definitions = build_definitions(shop.root)
+    rerun = daemon.request("governance_sensor")
+    assert selected(rerun) == {"bronze_o"} and daemon.launch(rerun).success
+    assert daemon.request() is None and daemon.request("governance_sensor") is None
+
+
+def test_each_consumer_has_a_check_that_its_run_reports(shop, instance):
+    shop.table("silver", "theirs", "id LONG")
+    exports = [{"from": "silver_theirs", "format": "json", "path": "../site.json"}]
+    shop.consumer("site", "silver_theirs", exports=exports)
+    shop.consumer("report", "silver_theirs")
+    daemon = Daemon(shop, instance)
+    reasons = reported(daemon.tick("governance_sensor"))
+    assert "silver_theirs" in reasons["site"] and "silver_theirs" in reasons["report"]
+
+    result = execute(daemon.definitions, instance)
+    assert "site was not run" in failure(result)
+    for name in ("site", "report"):
+        assert checks(result)[name, "governance"].metadata["reason"].value == reasons[name]
+    assert not daemon.tick("governance_sensor").asset_events
+
+
+def test_a_consumer_without_exports_follows_its_inputs_and_keeps_its_check(shop, instance):
+    shop.table("gold", "theirs", "id LONG")
+    shop.consumer("report", "gold_theirs")
+    daemon = Daemon(shop, instance)
+    report = dg.AssetKey(["shop", "consumers", "report"])
+    daemon.tick("governance_sensor")
+    assert instance.get_latest_materialization_event(report) is None
+
+    for count in (1, 2):
+        instance.report_runless_asset_event(dg.AssetMaterialization(key("gold_theirs")))
+        daemon.tick("governance_sensor")
+        assert not daemon.tick("governance_sensor").asset_events
+        assert len(instance.fetch_materializations(report, limit=9).records) == count
+        for asset in (report, key("gold_theirs")):
+            check = dg.AssetCheckKey(asset, "governance")
+            record = instance.get_latest_asset_check_evaluation_record(check)
+            is_shown = record.targets_latest_materialization(LoadingContextForTest(instance))
+            assert record.evaluation.passed and asyncio.run(is_shown)
