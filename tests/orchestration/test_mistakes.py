@@ -98,10 +98,12 @@ def test_a_run_on_a_broken_file_fails_with_the_message_and_touches_nothing(shop,
     assert f"bronze_o was not run.\n{file}:" in failure(result)
     assert list(checks(result)) == [("bronze_o", "governance")]
     assert file in checks(result)["bronze_o", "governance"].metadata["reason"].value
-    maintenance = daemon.definitions.resolve_job_def("maintain")
-    assert file in failure(maintenance.execute_in_process(raise_on_error=False))
     assert daemon.deliveries() == set() and file in daemon.tick("landing_sensor").skip_message
     assert set(shop.root.rglob("*")) == before
+
+    maintenance = daemon.definitions.resolve_job_def("maintain")
+    assert file in failure(maintenance.execute_in_process(raise_on_error=False))
+    assert not (shop.root / ".lake").exists()
 
 
 @pytest.mark.parametrize("domain", [None, "sales"])
