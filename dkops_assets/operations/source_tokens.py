@@ -31,6 +31,7 @@ def compute_source_token(engine: Engine, entity: Entity, settle_seconds: float) 
     Returns:
         The token, or None if there is no data yet.
     """
+    engine.project.require_loaded(entity)
     deferral = engine.project.deferral
     if not deferral:
         return _compute_own_token(engine, entity, settle_seconds)
@@ -58,6 +59,7 @@ def compute_table_token(engine: Engine, entity: Entity, last_token: str | None) 
     Returns:
         The token, or None if there is no table, or only another environment's.
     """
+    engine.project.require_loaded(entity)
     if engine.project.is_deferred(entity):
         return None
     with engine.errors():

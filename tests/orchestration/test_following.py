@@ -70,8 +70,7 @@ def test_a_retraction_shows_its_row_count_and_its_undoing_is_loaded(shop, instan
     assert metadata["dagster/row_count"] == 1
     assert metadata["delta_version"] == shop.delta("bronze_o").version()
     assert [record.data["id"] for record in metadata["preview"].records] == ["1"]
-    assert unsynced(daemon) == set()
-    assert follow(daemon) == {"bronze_o"}
+    assert (follow(daemon), unsynced(daemon)) == ({"bronze_o"}, set())
 
     shop.cli("retract", "bronze_o", "--file", "2.json", "--undo")
     assert follow(daemon) == {"bronze_o"}
@@ -166,7 +165,8 @@ def test_a_fresh_instance_shows_the_lake_and_an_upgrade_runs_nothing(shop, insta
     with dg.DagsterInstance.ephemeral() as fresh:
         other = Daemon(shop, fresh)
         assert other.deliveries() == {"landing_o", "bronze_o"}
-        assert (shown(fresh, "bronze_o")["dagster/row_count"], unsynced(other)) == (2, set())
+        assert shown(fresh, "bronze_o")["dagster/row_count"] == 2
+        assert (follow(other), unsynced(other)) == ({"bronze_o"}, set())
 
 
 def test_a_table_that_our_users_fill_shows_its_row_count(shop, instance):
@@ -273,10 +273,10 @@ def test_silver_and_views_follow_each_door_and_end_up_synced(shop, instance):
     shop.silver("o", "bronze_o", "id LONG", filter="id < 3")
     reload(daemon, shop)
     shop.run("silver_o")
-    assert (follow(daemon), unsynced(daemon)) == (below_silver, set())
+    assert (follow(daemon), unsynced(daemon)) == ({"silver_o", *below_silver}, set())
     assert json.loads((shop.root / "out/top.json").read_text()) == [{"n": 2}]
 
-    # A change by hand stays, and only what is below it runs.
+    # A change by hand stays, and what is below it follows.
     shop.spark().sql(f"UPDATE delta.`{shop.location('gold_count')}` SET n = 7")
-    assert (follow(daemon), unsynced(daemon)) == ({"site"}, set())
+    assert (follow(daemon), unsynced(daemon)) == ({"gold_count", "site"}, set())
     assert json.loads((shop.root / "out/top.json").read_text()) == [{"n": 7}]

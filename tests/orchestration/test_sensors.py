@@ -7,7 +7,7 @@ import dagster as dg
 import pytest
 from dagster._core.test_utils import create_run_for_test
 
-from tests.orchestration.support import Daemon, key, selected, write_elsewhere
+from tests.orchestration.support import Daemon, execute, key, selected, write_elsewhere
 from tests.support import Shop, jsonl
 
 ROW = jsonl({"id": 1})
@@ -30,13 +30,14 @@ def test_a_settled_file_is_recorded_once_and_requests_all_downstream(shop, insta
 def test_an_input_that_was_never_built_joins_the_run(shop, instance):
     for name in "abc":
         shop.bronze(name, "id LONG")
+    for name in "ab":
         shop.silver(name, f"bronze_{name}", "id LONG")
     shop.gold(
-        "all", ["silver_a", "silver_b", "silver_c"], "n LONG", "select count(*) n from silver_a"
+        "all", ["silver_a", "silver_b", "bronze_c"], "n LONG", "select count(*) n from silver_a"
     )
-    instance.report_runless_asset_event(dg.AssetMaterialization(key("silver_c")))
     shop.land("a/1.json", ROW)
     daemon = Daemon(shop, instance)
+    assert execute(daemon.definitions, instance, [key("bronze_c")]).success
     daemon.deliveries()
     assert selected(daemon.request()) == {
         "bronze_a",

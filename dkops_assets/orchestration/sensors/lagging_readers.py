@@ -5,10 +5,9 @@ its inputs is materialized. Only a reader with a new level is looked at, so an e
 alone starts no run, and an idle tick reads nothing in the lake.
 
 A reader *lags* if its stored state says that it has not read an input's data, or if Dagster shows
-it as unsynced because of an input.
+it as unsynced because of an input. It also lags if its own table has changed outside a run.
 """
 
-import time
 from dataclasses import dataclass
 from functools import partial
 
@@ -29,8 +28,6 @@ from dkops_assets.orchestration.sensors.history import (
     read_step_statuses,
     read_tags,
 )
-from dkops_assets.orchestration.sensors.pending_deliveries import RESTLESS_SECONDS
-from dkops_assets.orchestration.sensors.table_changes import find_unrecorded_change
 from dkops_assets.orchestration.sensors.tick_budget import Looks
 
 
@@ -155,22 +152,17 @@ class ReaderSurvey:
         return all(event.timestamp < self._start_times[own.run_id] for event in others)
 
     def _judge(self, engine: Engine, reader: Reader) -> bool | None:
-        """Tell whether a reader lags, or return None if it is too early to say."""
+        """Tell whether a reader lags, or return None while something else is writing it."""
         subject = reader.subject
         own = self.events.get(reader.asset)
         with engine.errors_of(subject):
             if is_being_written(engine, subject):
                 return None
-            if isinstance(subject, Entity) and subject.kind.ingest and own and not own.run_id:
-                # Only a run can tell whether the feed still fails, and report the checks anew.
+            # Dagster hides the checks that are older than a materialization, so after one that no
+            # run has made, the table's own step has to report them again.
+            if own and not own.run_id:
                 return True
-            if has_unread_inputs(engine, subject):
-                return True
-            if not self._is_unsynced(reader):
-                return False
-            if self._is_about_to_be_recorded(engine, reader):
-                return None
-            return True
+            return self._is_unsynced(reader) or has_unread_inputs(engine, subject)
 
     def _is_unsynced(self, reader: Reader) -> bool:
         """Tell whether Dagster shows a reader as unsynced because of an input, or as never run."""
@@ -189,15 +181,3 @@ class ReaderSurvey:
             elif version_read != read_tags(event).get(DATA_VERSION_TAG, NO_DATA_VERSION):
                 return True
         return False
-
-    def _is_about_to_be_recorded(self, engine: Engine, reader: Reader) -> bool:
-        """Tell whether a reader's table has a change that the landing sensor may yet record.
-
-        That sensor may be off, so the answer is no once it has had its time.
-        """
-        table = reader.subject
-        if not isinstance(table, Entity) or table.is_view or engine.project.is_deferred(table):
-            return False
-        if time.time() > self._list_events(reader)[-1].timestamp + RESTLESS_SECONDS:
-            return False
-        return find_unrecorded_change(engine, table, self.events.get(reader.asset)) is not None

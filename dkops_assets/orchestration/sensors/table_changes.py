@@ -2,7 +2,7 @@
 
 Such a change comes from a command in a terminal, a repair job, a TableWriter, a restore, or a run
 in another Dagster instance. `landing_sensor.py` calls this for the tables whose token has changed.
-The materialization is like a run's, so that Dagster can still tell whether the asset is unsynced.
+The delivery sensor then runs the table's own step, which reports its checks, and all below it.
 """
 
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ import dagster as dg
 
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity
-from dkops_assets.operations.progress import Progress, find_progress, is_being_written
+from dkops_assets.operations.progress import is_being_written
 from dkops_assets.orchestration.display.tables import describe_stored_table
 from dkops_assets.orchestration.scope import Scope, WatchedSource
 from dkops_assets.orchestration.sensors.history import (
@@ -21,8 +21,6 @@ from dkops_assets.orchestration.sensors.history import (
     DATA_VERSION_TAG,
     INPUT_EVENT_PREFIX,
     INPUT_VERSION_PREFIX,
-    NO_DATA_VERSION,
-    Materializations,
     find_assets_of_live_runs,
     read_count,
     read_last_materializations,
@@ -35,10 +33,7 @@ from dkops_assets.tables.snapshot import open_table
 
 # The `status` in the metadata of a materialization that no run has made.
 _STATUS = "changed outside a run"
-# The code version of a table whose rows follow an earlier contract that Dagster has never seen.
-_UNKNOWN_CODE = "unknown"
-# What Dagster takes for the id of an input's materialization where that is not known.
-_NO_EVENT = "NULL"
+_PROVENANCE = (CODE_VERSION_TAG, INPUT_VERSION_PREFIX, INPUT_EVENT_PREFIX)
 
 
 @dataclass(frozen=True)
@@ -48,15 +43,13 @@ class _Change:
     Attributes:
         at: The time of the change, in seconds since 1970.
         metadata: What the materialization shows.
-        progress: Whether the table follows its contract and its inputs.
     """
 
     at: float
     metadata: dict[str, Any]
-    progress: Progress
 
 
-def find_unrecorded_change(
+def _find_unrecorded_change(
     engine: Engine, entity: Entity, last: dg.EventLogRecord | None
 ) -> float | None:
     """Return when a table or its quarantine changed, if its last materialization lacks the change.
@@ -139,13 +132,7 @@ class TableRecorder:
 
         # Looking took time, in which a run may have come, and recorded a later state.
         busy = find_assets_of_live_runs(instance)
-        parents = {
-            name: self._list_parents(assets[name])
-            for name, change in changes.items()
-            if isinstance(change, _Change)
-        }
-        after = read_last_materializations(instance, set(assets.values()).union(*parents.values()))
-        versions = _collect_data_versions(after)
+        after = read_last_materializations(instance, assets.values())
         events = []
         postponed = set()
         for name, entity in tables.items():
@@ -155,9 +142,7 @@ class TableRecorder:
             if change == "busy" or asset in busy or is_overtaken:
                 postponed.add(name)
             elif isinstance(change, _Change) and not self._is_work_of_failed_step(entity, change):
-                inputs = {key: versions.get(key, NO_DATA_VERSION) for key in parents[name]}
-                tags = self._build_tags(entity, change, after.get(asset), inputs)
-                versions[asset] = tags[DATA_VERSION_TAG]
+                tags = _build_tags(change, after.get(asset))
                 events.append(dg.AssetMaterialization(asset, metadata=change.metadata, tags=tags))
         return events, postponed
 
@@ -169,13 +154,13 @@ class TableRecorder:
         with engine.errors_of(entity):
             if is_being_written(engine, entity):
                 return "busy"
-            changed_at = find_unrecorded_change(engine, entity, last)
+            changed_at = _find_unrecorded_change(engine, entity, last)
             if changed_at is None:
                 return None
         metadata = {"status": _STATUS} | self._describe(entity)
         if "delta_version" not in metadata:  # The table was deleted meanwhile.
             return None
-        return _Change(changed_at, metadata, find_progress(engine, entity))
+        return _Change(changed_at, metadata)
 
     def _describe(self, entity: Entity) -> dict[str, Any]:
         """Return what Dagster shows of a table. If the contracts are outdated, only its numbers.
@@ -198,50 +183,17 @@ class TableRecorder:
         step = self._scope.names.op_name(entity.key)
         return was_failing_step_running(self._context.instance, step, change.at)
 
-    def _list_parents(self, asset: dg.AssetKey) -> list[dg.AssetKey]:
-        """Return the assets that one depends on in Dagster's graph, where users may add edges."""
-        assert self._context.repository_def
-        definition = self._context.repository_def.assets_defs_by_key[asset]
-        return list(definition.asset_deps[asset])
 
-    def _build_tags(
-        self,
-        entity: Entity,
-        change: _Change,
-        last: dg.EventLogRecord | None,
-        inputs: dict[dg.AssetKey, str],
-    ) -> dict[str, str]:
-        """Return the tags that say which code and which inputs a changed table was made from.
+def _build_tags(change: _Change, last: dg.EventLogRecord | None) -> dict[str, str]:
+    """Return a changed table's new data version, with the provenance of its last materialization.
 
-        Those are today's, as far as the table follows them. Else they stay as they were.
-
-        Args:
-            last: The table's last materialization.
-            inputs: The data version that each of its parents has now.
-        """
-        last_tags = read_tags(last)
-        code_version = last_tags.get(CODE_VERSION_TAG, _UNKNOWN_CODE)
-        if change.progress.follows_contract:
-            code_version = self._scope.code_versions[entity.key]
-        tags = {
-            CODE_VERSION_TAG: code_version,
-            DATA_VERSION_TAG: format_data_version(change.metadata["delta_version"], code_version),
-        }
-        for parent, version in inputs.items():
-            name = parent.to_user_string()
-            if change.progress.has_unread_inputs:
-                version = last_tags.get(INPUT_VERSION_PREFIX + name, NO_DATA_VERSION)
-            tags[INPUT_VERSION_PREFIX + name] = version
-            tags[INPUT_EVENT_PREFIX + name] = _NO_EVENT
-        return tags
+    Without that provenance, Dagster would show an asset whose contract was edited as synced.
+    """
+    tags = {name: value for name, value in read_tags(last).items() if name.startswith(_PROVENANCE)}
+    code_version = tags.get(CODE_VERSION_TAG, "unknown")
+    tags[DATA_VERSION_TAG] = format_data_version(change.metadata["delta_version"], code_version)
+    return tags
 
 
 def _identify(event: dg.EventLogRecord | None) -> int | None:
     return event.storage_id if event else None
-
-
-def _collect_data_versions(events: Materializations) -> dict[dg.AssetKey, str]:
-    return {
-        asset: read_tags(event).get(DATA_VERSION_TAG, NO_DATA_VERSION)
-        for asset, event in events.items()
-    }
