@@ -9,6 +9,7 @@
 - `spec_mapping.py`: how a user's hook changes those descriptions.
 - `assets.py`: what their steps do, with the resources in `resources.py`.
 - `results.py`: how a step's result is reported to Dagster.
+- `display/`: what an asset shows of its rows, quarantine, deliveries and periods.
 - `health/`: how a mistake in the contracts shows, and what it stops.
 - `jobs.py` and `sensors/`: what starts runs, and what alerts.
 

@@ -18,6 +18,7 @@ from dkops_assets.orchestration.assets import (
     build_external_checks,
     build_flow_asset,
 )
+from dkops_assets.orchestration.display.ledger_sensor import build_ledger_sensor
 from dkops_assets.orchestration.health.outline import outline_project
 from dkops_assets.orchestration.health.steps import build_governance_check
 from dkops_assets.orchestration.jobs import (
@@ -190,6 +191,8 @@ def _build_data_sensors(scope: Scope) -> Iterator[dg.SensorDefinition]:
         yield build_landing_sensor(scope)
     if scope.runnable:
         yield build_delivery_sensor(scope)
+    if any(entity.kind.ingest for entity in scope.flows.values()):
+        yield build_ledger_sensor(scope)
     entities = scope.entities.values()
     if any(entity.table.freshness or expects_periods(entity) for entity in entities):
         yield build_freshness_sensor(scope)
