@@ -13,6 +13,7 @@ from deltalake import DeltaTable
 from dkops_assets import build_definitions
 from dkops_assets.errors import StateError
 from dkops_assets.operations import source_tokens
+from dkops_assets.orchestration.display.landing import FROM_LEDGER_TAG
 from dkops_assets.runner.flow_run import FlowRun
 from dkops_assets.tables.lock import ERASURE_LOCK, locked
 from tests.orchestration.support import Daemon, execute, key, selected, write_elsewhere
@@ -189,6 +190,28 @@ def test_a_reader_that_fails_waits_for_its_retry(shop, instance, daemon):
     assert selected(request) == {"gold_x"}
     assert not daemon.launch(request).success
     assert (daemon.request(), daemon.request()) == (None, None)
+
+
+def test_no_run_is_asked_for_while_a_contract_cannot_be_loaded(shop, daemon):
+    shop.land("o/3.json", jsonl({"id": 3}))
+    daemon.deliveries()
+    broken = shop.write("consumers/site.yaml", {"data_contract": {"inptus": []}})
+    reload(daemon, shop)
+    assert "cannot be loaded" in daemon.tick("delivery_sensor").skip_message
+    broken.unlink()
+    reload(daemon, shop)
+    assert follow(daemon) == {"bronze_o"}
+
+
+def test_what_the_ledger_shows_of_landing_starts_no_run_and_hides_no_delivery(shop, daemon):
+    landing = dg.AssetKey(["shop", "landing", "landing_o"])
+    display = dg.AssetMaterialization(landing, tags={FROM_LEDGER_TAG: "true"})
+    daemon.instance.report_runless_asset_event(display)
+    assert daemon.request() is None
+    shop.land("o/3.json", jsonl({"id": 3}))
+    daemon.deliveries()
+    daemon.instance.report_runless_asset_event(display)
+    assert follow(daemon) == {"bronze_o"}
 
 
 def test_code_versions_pass_through_views_and_domains_but_no_paused_flow(tmp_path):

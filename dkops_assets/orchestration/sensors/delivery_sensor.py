@@ -37,6 +37,7 @@ from dkops_assets.orchestration.sensors.pending_deliveries import (
     SourceProgress,
     to_stored_fields,
 )
+from dkops_assets.orchestration.sensors.table_changes import has_newer_files
 from dkops_assets.orchestration.sensors.tick_budget import TICK_SECONDS, Looks
 
 # The tag by which the delivery sensor finds a run that it requested.
@@ -75,6 +76,7 @@ def build_delivery_sensor(scope: Scope) -> dg.SensorDefinition:
         interval = min(interval, _LONGEST_DELIVERY_INTERVAL)
     assets = [scope.asset_key(key) for key in scope.runnable]
     get_readers = cache(partial(list_readers, scope))  # `dkops run` must not pay for them.
+    loaded_at = time.time()
 
     @dg.sensor(
         name=scope.qualify_name("delivery_sensor"),
@@ -86,18 +88,24 @@ def build_delivery_sensor(scope: Scope) -> dg.SensorDefinition:
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def delivery_sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        return _request_due_run(context, scope, get_readers())
+        return _request_due_run(context, scope, get_readers(), _find_unloadable(scope, loaded_at))
 
     return delivery_sensor
 
 
 def _request_due_run(
-    context: dg.SensorEvaluationContext, scope: Scope, readers: dict[str, Reader]
+    context: dg.SensorEvaluationContext,
+    scope: Scope,
+    readers: dict[str, Reader],
+    unloadable: frozenset[Key],
 ) -> dg.SensorResult:
     """Request one run for all sources and readers that are due, once the last run is over.
 
     This is the delivery sensor's tick. Its cursor has the progress of each under "feeds", the
     sources' last deliveries under "landed", and the run that it waits for under "running".
+
+    Args:
+        unloadable: The steps that cannot succeed. What has no others stays due, and gets no run.
     """
     instance = context.instance
     sources = {source.name: source for source in scope.sources if source.downstream}
@@ -115,10 +123,16 @@ def _request_due_run(
 
     contracts = _hash_contract_times(scope)
     landed = _find_last_deliveries(instance, list(sources.values()), stored.get("landed", {}))
+    loadable_sources = {
+        name: source for name, source in sources.items() if source.downstream - unloadable
+    }
+    loadable_readers = {
+        name: reader for name, reader in readers.items() if reader.subject.node not in unloadable
+    }
     with closing(Engine(scope.project)) as engine:
         looks = Looks(engine.settings.redact, TICK_SECONDS)
-        levels = _read_source_levels(engine, looks, sources, landed)
-        survey = ReaderSurvey(instance, scope, readers)
+        levels = _read_source_levels(engine, looks, loadable_sources, landed)
+        survey = ReaderSurvey(instance, scope, loadable_readers)
         levels |= _find_lagging_readers(engine, looks, survey, pending, contracts)
     problems = looks.log_problems(context.log)
     due = pending.find_due(levels, contracts, time.time())
@@ -127,7 +141,7 @@ def _request_due_run(
         "landed": landed,
     }
     if not due:
-        reason = problems or _explain_idle_tick(pending)
+        reason = problems or _explain_idle_tick(pending, bool(unloadable))
         return dg.SensorResult(skip_reason=reason, cursor=json.dumps(cursor))
 
     keys = _find_downstream(scope, sources, readers, list(due))
@@ -142,8 +156,23 @@ def _request_due_run(
     return dg.SensorResult(run_requests=[request], cursor=json.dumps(cursor))
 
 
-def _explain_idle_tick(pending: PendingDeliveries) -> str:
+def _find_unloadable(scope: Scope, loaded_at: float) -> frozenset[Key]:
+    """Return the flows and exports that a file which cannot be loaded keeps from running.
+
+    A run loads the files afresh. So once any has changed, nothing is certain to fail.
+    """
+    broken = scope.project.unloadable
+    if not broken or has_newer_files(scope.project, loaded_at):
+        return frozenset()
+    return scope.find_downstream(
+        [key for key in scope.runnable if None in broken or key.domain in broken]
+    )
+
+
+def _explain_idle_tick(pending: PendingDeliveries, has_unloadable: bool) -> str:
     """Return the sentence that Dagster shows for a tick in which no delivery is due."""
+    if has_unloadable:
+        return "A contract cannot be loaded, and what depends on it waits. See the failed checks."
     failing = [name for name, progress in pending.sources.items() if progress.failures]
     if failing:
         return f"Waiting to retry {', '.join(failing)}."
@@ -216,7 +245,7 @@ def _read_source_levels(
     tokens = looks.take(works, _TOKEN_SECONDS)
     levels = {name: engine.settings.redact(token) for name, token in tokens.items() if token}
     for name, (_, delivery_id) in landed.items():
-        if delivery_id:
+        if delivery_id and name in sources:
             levels[name] = str(delivery_id)
 
     # What is downstream is part of the level, so that a delivery is due again for a flow that has

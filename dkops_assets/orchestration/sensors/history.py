@@ -17,6 +17,9 @@ NO_DATA_VERSION = "INITIAL"
 
 # A run that has logged nothing for this long is given up on.
 _SILENT_SECONDS = 6 * 3600
+# Tables and readers wait no longer than this for a silent run to get to them, as a `dkops run` that
+# was killed stays "started". A step that is merely slow is known by its table's lock.
+_WAIT_SECONDS = 600
 _UNFINISHED = [
     dg.DagsterRunStatus.QUEUED,
     dg.DagsterRunStatus.STARTING,
@@ -56,7 +59,9 @@ def read_count(event: dg.EventLogRecord, name: str) -> int | None:
     return entry.value if isinstance(entry, dg.IntMetadataValue) else None
 
 
-def is_run_alive(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
+def is_run_alive(
+    instance: dg.DagsterInstance, run: dg.DagsterRun, silent_seconds: float = _SILENT_SECONDS
+) -> bool:
     """Tell whether a run may still write.
 
     A run whose host died stays "started", so one that is silent for long counts as over. Giving up
@@ -65,14 +70,14 @@ def is_run_alive(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
     if run.is_finished:
         return False
     last_events = instance.get_records_for_run(run.run_id, limit=1, ascending=False).records
-    return not last_events or time.time() < last_events[0].timestamp + _SILENT_SECONDS
+    return not last_events or time.time() < last_events[0].timestamp + silent_seconds
 
 
 def find_assets_of_live_runs(instance: dg.DagsterInstance) -> set[dg.AssetKey]:
     """Return the assets that the runs which are queued or under way have set out to materialize."""
     assets = set()
     for run in instance.get_runs(dg.RunsFilter(statuses=_UNFINISHED)):
-        if not is_run_alive(instance, run):
+        if not is_run_alive(instance, run, _WAIT_SECONDS):
             continue
         if run.asset_selection:
             assets |= set(run.asset_selection)

@@ -162,6 +162,8 @@ class ReaderSurvey:
             # run has made, the table's own step has to report them again.
             if own and not own.run_id:
                 return True
+            if engine.project.is_stand_in(subject):  # Only a run knows its mended contract.
+                return True
             return self._is_unsynced(reader) or has_unread_inputs(engine, subject)
 
     def _is_unsynced(self, reader: Reader) -> bool:

@@ -13,6 +13,7 @@ import dagster as dg
 
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity
+from dkops_assets.graph.project import Project
 from dkops_assets.operations.progress import is_being_written
 from dkops_assets.orchestration.display.tables import describe_stored_table
 from dkops_assets.orchestration.scope import Scope, WatchedSource
@@ -47,6 +48,16 @@ class _Change:
 
     at: float
     metadata: dict[str, Any]
+
+
+def has_newer_files(project: Project, loaded_at: float) -> bool:
+    """Tell whether a file of a project has been written since the time at which it was loaded."""
+    for file in project.files:
+        # A file that was deleted shows in the time of its folder.
+        changed = file if file.exists() else file.parent
+        if changed.exists() and changed.stat().st_ctime > loaded_at:
+            return True
+    return False
 
 
 def _find_unrecorded_change(
@@ -175,8 +186,7 @@ class TableRecorder:
     @cached_property
     def _are_contracts_outdated(self) -> bool:
         """Whether a file of the project has been written since this process loaded it."""
-        files = self._scope.project.files
-        return any(file.exists() and file.stat().st_ctime > self._loaded_at for file in files)
+        return has_newer_files(self._scope.project, self._loaded_at)
 
     def _is_work_of_failed_step(self, entity: Entity, change: _Change) -> bool:
         """Tell whether a step made the change, and then failed. Its asset must stay red."""
