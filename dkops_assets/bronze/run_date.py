@@ -144,7 +144,7 @@ def _advise_on_rerun(view: TableView[Ledger], ingest: Ingest) -> str:
             command = reload_all_feeds_command(project, glob)
             return f"{start} {command}. Each file keeps its day, and later days still win."
     if not names:
-        return f"No file was loaded on that day, or is named after it. {files} lists the files."
+        return f"The table has no file of that day, by load or by name. {files} lists the files."
     shared_start = commonprefix(names)  # noqa: RUF071 (a part of a name will do for a glob)
     for glob in (names[0], f"{shared_start}*"):
         if match(glob) == names:

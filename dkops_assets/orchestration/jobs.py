@@ -15,7 +15,7 @@ from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.operations.maintenance import maintain, maintain_history
 from dkops_assets.orchestration.names import simplify_distinctly
-from dkops_assets.orchestration.repairs.advice import restate_commands
+from dkops_assets.orchestration.repairs.advice import word_for_ui
 from dkops_assets.orchestration.resources import SCHEDULE_TAG, SPARK_RESOURCE
 from dkops_assets.orchestration.scope import Scope
 
@@ -69,8 +69,7 @@ def _build_maintain_op(scope: Scope, entity: Entity) -> dg.OpDefinition:
                 summary = maintain(engine, entity)
                 context.log.info(engine.settings.redact(summary))
         except DkopsError as error:
-            message = engine.settings.redact(f"{entity.key}: {error}")
-            raise dg.Failure(restate_commands(scope, message)) from None
+            raise dg.Failure(word_for_ui(scope, f"{entity.key}: {error}")) from None
         yield from ()  # The op has no output to store.
 
     return maintain_table
@@ -87,7 +86,7 @@ def _build_maintain_history_op(scope: Scope) -> dg.OpDefinition:
             with interruptible():
                 maintain_history(engine)
         except DkopsError as error:
-            raise dg.Failure(restate_commands(scope, engine.settings.redact(str(error)))) from None
+            raise dg.Failure(word_for_ui(scope, str(error))) from None
         yield from ()  # The op has no output to store.
 
     return maintain_history_tables

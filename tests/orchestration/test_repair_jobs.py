@@ -12,7 +12,7 @@ from dkops_assets.orchestration.local.run_plan import read_run_plan
 from dkops_assets.orchestration.repairs.advice import restate_commands
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.orchestration.sensors.alerts import read_step_errors
-from tests.orchestration.support import Daemon, execute, key, webhook
+from tests.orchestration.support import Daemon, execute, key, selected, webhook
 from tests.support import jsonl
 
 
@@ -87,6 +87,40 @@ def test_a_refusal_s_advice_can_be_pasted_into_the_launchpad(shop, instance):
     refusal = error_of(instance, materialize(shop, instance))
     assert launch(shop, instance, "retract", find_advice(refusal, "retract")).success
     assert materialize(shop, instance).success and ids(shop) == [1]
+
+
+def test_the_sensors_finish_each_repair(shop, instance):
+    shop.bronze("o", "id LONG", expect={"min_rows": 2})
+    daemon = Daemon(shop, instance)
+
+    def run_by_sensors():
+        daemon.deliveries()
+        request = daemon.request()
+        assert selected(request) == {"bronze_o"}
+        result = daemon.launch(request)
+        daemon.request()  # The sensor takes note of how the run ended.
+        return result.success
+
+    shop.land("o/1.json", jsonl({"id": 1}))
+    assert not run_by_sensors()
+    for job, config, expected in (
+        ("accept", {"deliveries": [1]}, [1]),
+        ("retract", {"deliveries": [1]}, []),
+        ("retract", {"deliveries": [1], "undo": True}, [1]),
+    ):
+        assert repair(shop, instance, job, entity="bronze_o", **config).success
+        assert run_by_sensors() and ids(shop) == expected
+
+
+def test_a_mistake_elsewhere_stops_no_retraction(shop, instance):
+    shop.bronze("o", "id LONG")
+    shop.land("o/1.json", jsonl({"id": 1}))
+    materialize(shop, instance)
+    shop.silver("o", "bronze_o", "id STRNG")
+    assert repair(shop, instance, "retract", entity="bronze_o", deliveries=[1]).success
+    assert ids(shop) == []
+    result = repair(shop, instance, "reload", entity="bronze_o", files="*")
+    assert "STRNG" in error_of(instance, result)
 
 
 def test_a_file_of_any_name_is_reloaded_as_advised(shop, instance):
@@ -241,7 +275,7 @@ def test_a_past_date_names_a_way_to_run_that_day_again(shop, instance):
     [
         ({"b.json": 1}, {}, "cannot be read again as a whole"),
         ({"a.json": 1, "c.json": 2}, {}, "reload each of its 2 files, as in the job `reload`"),
-        ({}, {}, "No file was loaded on that day"),
+        ({}, {}, "has no file of that day"),
         ({"a.json": 1}, {"reload": "a.json"}, "leave out `date`.\nA reload needs none"),
     ],
 )

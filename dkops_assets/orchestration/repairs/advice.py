@@ -64,6 +64,11 @@ def restate_check(scope: Scope, check: CheckResult) -> CheckResult:
     return replace(check, message=restate_commands(scope, check.message))
 
 
+def word_for_ui(scope: Scope, message: str) -> str:
+    """Return a message without secrets, and with jobs in place of commands."""
+    return restate_commands(scope, scope.project.settings.redact(message))
+
+
 def restate_commands(scope: Scope, message: str) -> str:
     """Return a message that names jobs and the launchpad's keys in place of commands and flags.
 

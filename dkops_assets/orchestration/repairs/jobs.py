@@ -21,7 +21,7 @@ from dkops_assets.errors import ContractError, DkopsError
 from dkops_assets.graph.commands import files_command
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.operations import deliveries
-from dkops_assets.orchestration.repairs.advice import restate_commands
+from dkops_assets.orchestration.repairs.advice import word_for_ui
 from dkops_assets.orchestration.resources import SPARK_RESOURCE
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.validation.outcome import Outcome
@@ -195,7 +195,7 @@ def _build_choosing_op(scope: Scope, repair: _Repair, outputs: dict[Key, str]) -
                     f"Use the job `{repair.name}` of the location that has it."
                 )
         except DkopsError as error:
-            raise dg.Failure(_word_for_ui(scope, str(error))) from None
+            raise dg.Failure(word_for_ui(scope, str(error))) from None
         yield dg.Output(None, outputs[entity.key])
 
     return choose_table
@@ -228,15 +228,10 @@ def _build_table_op(scope: Scope, repair: _Repair, key: Key) -> dg.OpDefinition:
             with interruptible():
                 result = repair.perform(engine, entity, config, context.run.run_id)
         except DkopsError as error:
-            raise dg.Failure(_word_for_ui(scope, str(error))) from None
-        context.log.info(_word_for_ui(scope, result.summary))
+            raise dg.Failure(word_for_ui(scope, str(error))) from None
+        context.log.info(word_for_ui(scope, result.summary))
         for warning in result.warnings:
-            context.log.warning(_word_for_ui(scope, warning))
+            context.log.warning(word_for_ui(scope, warning))
         yield from ()  # The op has no output to store.
 
     return repair_table
-
-
-def _word_for_ui(scope: Scope, message: str) -> str:
-    """Return a message without secrets, and with jobs in place of commands."""
-    return restate_commands(scope, scope.project.settings.redact(message))
