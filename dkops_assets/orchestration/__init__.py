@@ -12,6 +12,7 @@
 - `display/`: what an asset shows of its rows, quarantine, deliveries and periods.
 - `health/`: how a mistake in the contracts shows, and what it stops.
 - `jobs.py` and `sensors/`: what starts runs, and what alerts.
+- `repairs/`: the jobs that repair a table, and the wording of messages that name them.
 
 `local/` runs all of this on one machine, for `dkops run` and `dkops dev`.
 """
