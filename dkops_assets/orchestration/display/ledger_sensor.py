@@ -19,6 +19,7 @@ from dkops_assets.orchestration.display.landing import read_landing_display, upd
 from dkops_assets.orchestration.display.partitions import find_calendar
 from dkops_assets.orchestration.names import short_hash
 from dkops_assets.orchestration.scope import Scope
+from dkops_assets.orchestration.sensors.history import read_last_materializations
 from dkops_assets.orchestration.sensors.tick_budget import TICK_SECONDS, TimeBudget
 from dkops_assets.state.store import stat_visible_state
 
@@ -117,9 +118,5 @@ def _read_last_event_ids(
     instance: dg.DagsterInstance, assets: list[dg.AssetKey]
 ) -> dict[dg.AssetKey, int]:
     """Return the id of the last materialization of each of these assets that has one."""
-    event_ids = {}
-    for record in instance.get_asset_records(assets):
-        last = record.asset_entry.last_materialization_record
-        if last:
-            event_ids[record.asset_entry.asset_key] = last.storage_id
-    return event_ids
+    events = read_last_materializations(instance, assets)
+    return {asset: event.storage_id for asset, event in events.items()}
