@@ -70,7 +70,14 @@ def test_landing_is_an_external_asset(example):
 def test_sensors_are_on_and_a_run_keeps_to_one_process(example):
     statuses = {sensor.name: sensor.default_status.name for sensor in example.sensors}
     assert statuses == dict.fromkeys(
-        ["landing_sensor", "delivery_sensor", "freshness_sensor", "governance_sensor"], "RUNNING"
+        [
+            "landing_sensor",
+            "delivery_sensor",
+            "ledger_sensor",
+            "freshness_sensor",
+            "governance_sensor",
+        ],
+        "RUNNING",
     )
     assert {job.executor_def.name for job in example.resolve_all_job_defs()} == {"in_process"}
 
