@@ -118,9 +118,10 @@ def test_a_mistake_elsewhere_stops_no_retraction(shop, instance):
     materialize(shop, instance)
     shop.silver("o", "bronze_o", "id STRNG")
     assert repair(shop, instance, "retract", entity="bronze_o", deliveries=[1]).success
-    assert ids(shop) == []
     result = repair(shop, instance, "reload", entity="bronze_o", files="*")
     assert "STRNG" in error_of(instance, result)
+    shop.silver("o", "bronze_o", "id LONG")
+    assert ids(shop) == []
 
 
 def test_a_file_of_any_name_is_reloaded_as_advised(shop, instance):
