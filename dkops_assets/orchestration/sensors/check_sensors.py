@@ -26,6 +26,7 @@ from dkops_assets.orchestration.health.records import (
     read_check_records,
 )
 from dkops_assets.orchestration.names import dagster_check_names
+from dkops_assets.orchestration.repairs.advice import word_for_ui
 from dkops_assets.orchestration.results import build_check_evaluation
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.orchestration.sensors.alerts import announce_freshness, announce_missing_periods
@@ -91,7 +92,7 @@ class _FreshnessTick:
                 if entities[key].table.freshness:
                     self._check_table(entities[key], last_records.get(key))
             except DkopsError as error:
-                problem = self._engine.settings.redact(f"{key}: {error}")
+                problem = word_for_ui(self._scope, f"{key}: {error}")
                 problems.append(problem)
                 self._context.log.warning(problem)
             except TimeoutError:
@@ -147,7 +148,7 @@ class _FreshnessTick:
         project = self._scope.project
         punctuality = self._budget.run(partial(_judge_stored_periods, self._engine, entity))
         check = build_period_check(entity, project.label(entity.file), punctuality)
-        check = replace(check, message=project.settings.redact(check.message))
+        check = replace(check, message=word_for_ui(self._scope, check.message))
         name = dagster_check_names(entity)[check.name]
         evaluation = build_check_evaluation(self._scope.asset_key(entity.key), name, check)
         record = _read_last_records(instance, self._scope, [entity.key], name).get(entity.key)
