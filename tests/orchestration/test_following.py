@@ -139,8 +139,8 @@ def test_retracting_a_refused_delivery_ends_the_wait_for_a_retry(shop, daemon):
     assert follow(daemon) == {"bronze_o"}
 
 
-def test_an_edit_stays_unsynced_and_an_unloaded_one_shows_no_rows(shop, instance, daemon):
-    shop.bronze("o", "id LONG; note STRING")
+def test_an_edit_stays_unsynced_and_hides_rows_before_it_is_loaded(shop, instance, daemon):
+    shop.bronze("o", "id LONG; note STRING", table={"classification": "restricted"})
     DeltaTable(shop.location("bronze_o")).delete("id = 2")
     assert daemon.deliveries() == {"bronze_o"}
     assert shown(instance, "bronze_o")["dagster/row_count"] == 1
@@ -196,6 +196,7 @@ def test_no_run_is_asked_for_while_a_contract_cannot_be_loaded(shop, daemon):
     shop.land("o/3.json", jsonl({"id": 3}))
     daemon.deliveries()
     broken = shop.write("consumers/site.yaml", {"data_contract": {"inptus": []}})
+    assert "cannot be loaded" in daemon.tick("delivery_sensor").skip_message
     reload(daemon, shop)
     assert "cannot be loaded" in daemon.tick("delivery_sensor").skip_message
     broken.unlink()

@@ -21,6 +21,7 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Key
 from dkops_assets.operations.source_tokens import compute_source_token
 from dkops_assets.orchestration.display.landing import is_from_ledger
+from dkops_assets.orchestration.health.current_contracts import CurrentContracts
 from dkops_assets.orchestration.names import short_hash
 from dkops_assets.orchestration.resources import RUN_RESOURCE
 from dkops_assets.orchestration.scope import Scope, WatchedSource
@@ -37,7 +38,6 @@ from dkops_assets.orchestration.sensors.pending_deliveries import (
     SourceProgress,
     to_stored_fields,
 )
-from dkops_assets.orchestration.sensors.table_changes import has_newer_files
 from dkops_assets.orchestration.sensors.tick_budget import TICK_SECONDS, Looks
 
 # The tag by which the delivery sensor finds a run that it requested.
@@ -76,7 +76,7 @@ def build_delivery_sensor(scope: Scope) -> dg.SensorDefinition:
         interval = min(interval, _LONGEST_DELIVERY_INTERVAL)
     assets = [scope.asset_key(key) for key in scope.runnable]
     get_readers = cache(partial(list_readers, scope))  # `dkops run` must not pay for them.
-    loaded_at = time.time()
+    current_contracts = CurrentContracts(scope.project)
 
     @dg.sensor(
         name=scope.qualify_name("delivery_sensor"),
@@ -88,7 +88,7 @@ def build_delivery_sensor(scope: Scope) -> dg.SensorDefinition:
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def delivery_sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        return _request_due_run(context, scope, get_readers(), _find_unloadable(scope, loaded_at))
+        return _request_due_run(context, scope, get_readers(), current_contracts)
 
     return delivery_sensor
 
@@ -97,15 +97,12 @@ def _request_due_run(
     context: dg.SensorEvaluationContext,
     scope: Scope,
     readers: dict[str, Reader],
-    unloadable: frozenset[Key],
+    current_contracts: CurrentContracts,
 ) -> dg.SensorResult:
     """Request one run for all sources and readers that are due, once the last run is over.
 
     This is the delivery sensor's tick. Its cursor has the progress of each under "feeds", the
     sources' last deliveries under "landed", and the run that it waits for under "running".
-
-    Args:
-        unloadable: The steps that cannot succeed. What has no others stays due, and gets no run.
     """
     instance = context.instance
     sources = {source.name: source for source in scope.sources if source.downstream}
@@ -123,25 +120,23 @@ def _request_due_run(
 
     contracts = _hash_contract_times(scope)
     landed = _find_last_deliveries(instance, list(sources.values()), stored.get("landed", {}))
-    loadable_sources = {
-        name: source for name, source in sources.items() if source.downstream - unloadable
-    }
-    loadable_readers = {
-        name: reader for name, reader in readers.items() if reader.subject.node not in unloadable
-    }
     with closing(Engine(scope.project)) as engine:
         looks = Looks(engine.settings.redact, TICK_SECONDS)
-        levels = _read_source_levels(engine, looks, loadable_sources, landed)
-        survey = ReaderSurvey(instance, scope, loadable_readers)
+        levels = _read_source_levels(engine, looks, sources, landed)
+        survey = ReaderSurvey(instance, scope, readers)
         levels |= _find_lagging_readers(engine, looks, survey, pending, contracts)
     problems = looks.log_problems(context.log)
-    due = pending.find_due(levels, contracts, time.time())
+    now = time.time()
+    wanted = [name for name in levels if pending.is_due(name, levels[name], contracts, now)]
+    doomed = _find_doomed(scope, sources, readers, wanted, current_contracts)
+    runnable_levels = {name: levels[name] for name in wanted if name not in doomed}
+    due = pending.find_due(runnable_levels, contracts, now)
     cursor: dict[str, Any] = {
         "feeds": {name: to_stored_fields(progress) for name, progress in pending.sources.items()},
         "landed": landed,
     }
     if not due:
-        reason = problems or _explain_idle_tick(pending, bool(unloadable))
+        reason = problems or _explain_idle_tick(pending, doomed)
         return dg.SensorResult(skip_reason=reason, cursor=json.dumps(cursor))
 
     keys = _find_downstream(scope, sources, readers, list(due))
@@ -156,23 +151,32 @@ def _request_due_run(
     return dg.SensorResult(run_requests=[request], cursor=json.dumps(cursor))
 
 
-def _find_unloadable(scope: Scope, loaded_at: float) -> frozenset[Key]:
-    """Return the flows and exports that a file which cannot be loaded keeps from running.
+def _find_doomed(
+    scope: Scope,
+    sources: dict[str, WatchedSource],
+    readers: dict[str, Reader],
+    names: list[str],
+    current_contracts: CurrentContracts,
+) -> list[str]:
+    """Return those of some sources and readers whose run would fail in every step.
 
-    A run loads the files afresh. So once any has changed, nothing is certain to fail.
+    A run loads the contracts afresh, and one that cannot be loaded stops its whole domain.
     """
-    broken = scope.project.unloadable
-    if not broken or has_newer_files(scope.project, loaded_at):
-        return frozenset()
-    return scope.find_downstream(
+    if not names:
+        return []
+    broken = current_contracts.load().unloadable
+    if not broken:
+        return []
+    stopped = scope.find_downstream(
         [key for key in scope.runnable if None in broken or key.domain in broken]
     )
+    return [name for name in names if _find_downstream(scope, sources, readers, [name]) <= stopped]
 
 
-def _explain_idle_tick(pending: PendingDeliveries, has_unloadable: bool) -> str:
+def _explain_idle_tick(pending: PendingDeliveries, doomed: list[str]) -> str:
     """Return the sentence that Dagster shows for a tick in which no delivery is due."""
-    if has_unloadable:
-        return "A contract cannot be loaded, and what depends on it waits. See the failed checks."
+    if doomed:
+        return f"A contract cannot be loaded, so {', '.join(doomed)} must wait. See the checks."
     failing = [name for name, progress in pending.sources.items() if progress.failures]
     if failing:
         return f"Waiting to retry {', '.join(failing)}."
@@ -245,7 +249,7 @@ def _read_source_levels(
     tokens = looks.take(works, _TOKEN_SECONDS)
     levels = {name: engine.settings.redact(token) for name, token in tokens.items() if token}
     for name, (_, delivery_id) in landed.items():
-        if delivery_id and name in sources:
+        if delivery_id:
             levels[name] = str(delivery_id)
 
     # What is downstream is part of the level, so that a delivery is due again for a flow that has

@@ -16,6 +16,7 @@ import dagster as dg
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity
 from dkops_assets.operations.source_tokens import compute_source_token, compute_table_token
+from dkops_assets.orchestration.health.current_contracts import CurrentContracts
 from dkops_assets.orchestration.scope import Scope, WatchedSource
 from dkops_assets.orchestration.sensors.pending_deliveries import (
     RESTLESS_SECONDS,
@@ -35,7 +36,7 @@ def build_landing_sensor(scope: Scope) -> dg.SensorDefinition:
     interval = scope.project.settings.environment.sensor_seconds("landing")
     # With long intervals, a change is recorded at once: a second look would come too late.
     patience = RESTLESS_SECONDS if interval < RESTLESS_SECONDS else 0
-    loaded_at = time.time()
+    contracts = CurrentContracts(scope.project)
 
     @dg.sensor(
         name=scope.qualify_name("landing_sensor"),
@@ -47,9 +48,10 @@ def build_landing_sensor(scope: Scope) -> dg.SensorDefinition:
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def landing_sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        with closing(Engine(scope.project)) as engine:
-            looks = Looks(engine.settings.redact, TICK_SECONDS)
-            recorder = TableRecorder(context, scope, engine, looks, loaded_at)
+        engine = Engine(scope.project)
+        looks = Looks(engine.settings.redact, TICK_SECONDS)
+        recorder = TableRecorder(context, scope, engine, looks, contracts)
+        with closing(engine), closing(recorder):
             return _record_changes(context, scope, engine, looks, recorder, patience)
 
     return landing_sensor

@@ -13,9 +13,9 @@ import dagster as dg
 
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity
-from dkops_assets.graph.project import Project
 from dkops_assets.operations.progress import is_being_written
 from dkops_assets.orchestration.display.tables import describe_stored_table
+from dkops_assets.orchestration.health.current_contracts import CurrentContracts
 from dkops_assets.orchestration.scope import Scope, WatchedSource
 from dkops_assets.orchestration.sensors.history import (
     CODE_VERSION_TAG,
@@ -50,16 +50,6 @@ class _Change:
     metadata: dict[str, Any]
 
 
-def has_newer_files(project: Project, loaded_at: float) -> bool:
-    """Tell whether a file of a project has been written since the time at which it was loaded."""
-    for file in project.files:
-        # A file that was deleted shows in the time of its folder.
-        changed = file if file.exists() else file.parent
-        if changed.exists() and changed.stat().st_ctime > loaded_at:
-            return True
-    return False
-
-
 def _find_unrecorded_change(
     engine: Engine, entity: Entity, last: dg.EventLogRecord | None
 ) -> float | None:
@@ -91,7 +81,7 @@ class TableRecorder:
 
     Args:
         looks: The tick's time, and its list of problems.
-        loaded_at: When this process loaded the contracts.
+        contracts: Gives the project as it is on disk now.
     """
 
     def __init__(
@@ -100,13 +90,13 @@ class TableRecorder:
         scope: Scope,
         engine: Engine,
         looks: Looks,
-        loaded_at: float,
+        contracts: CurrentContracts,
     ) -> None:
         self._context = context
         self._scope = scope
         self._engine = engine
         self._looks = looks
-        self._loaded_at = loaded_at
+        self._contracts = contracts
 
     def describe_sources(self, sources: list[WatchedSource]) -> dict[str, dict[str, Any]]:
         """Return the metadata of those sources that are tables which our users' own code fills."""
@@ -174,19 +164,27 @@ class TableRecorder:
         return _Change(changed_at, metadata)
 
     def _describe(self, entity: Entity) -> dict[str, Any]:
-        """Return what Dagster shows of a table. If the contracts are outdated, only its numbers.
+        """Return what Dagster shows of a table, under the contracts as they are on disk now.
 
-        An edit that this process has not loaded may have masked a column, or marked a subject.
+        An edit that this location has not loaded may have masked a column, or marked a subject. If
+        today's contracts do not tell what is private in this table, only its numbers are shown.
         """
-        metadata = describe_stored_table(self._engine, entity)
-        if self._are_contracts_outdated:
+        current = self._current_engine.project
+        edited = current.graph.entities.get(entity.key)
+        if current.unloadable or not edited or edited.place != entity.place:
+            metadata = describe_stored_table(self._engine, entity)
             return {name: value for name, value in metadata.items() if isinstance(value, int)}
-        return metadata
+        return describe_stored_table(self._current_engine, edited)
 
     @cached_property
-    def _are_contracts_outdated(self) -> bool:
-        """Whether a file of the project has been written since this process loaded it."""
-        return has_newer_files(self._scope.project, self._loaded_at)
+    def _current_engine(self) -> Engine:
+        """An engine on today's contracts, which a tick loads only if it has a table to describe."""
+        return Engine(self._contracts.load())
+
+    def close(self) -> None:
+        """Release what describing the tables has opened."""
+        if "_current_engine" in vars(self):
+            self._current_engine.close()
 
     def _is_work_of_failed_step(self, entity: Entity, change: _Change) -> bool:
         """Tell whether a step made the change, and then failed. Its asset must stay red."""
