@@ -119,7 +119,7 @@ def _advise_on_rerun(view: TableView[Ledger], ingest: Ingest) -> str:
     """
     project = view.engine.project
     day = view.options.date.isoformat()
-    newest_dates = {}
+    newest_dates: dict[str, str] = {}
     loaded_that_day = set()
     for name, entry in view.archive.whole(copy_ledger(view)).loaded():
         newest_dates[name] = max(entry.date, newest_dates.get(name, ""))

@@ -23,7 +23,7 @@ from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.project import Project
 from dkops_assets.orchestration.health.findings import list_stopping_errors
 from dkops_assets.orchestration.local.parallel_flows import Options, ParallelFlows
-from dkops_assets.orchestration.local.run_plan import read_run_plan
+from dkops_assets.orchestration.local.run_plan import find_feeds_to_reload, read_run_plan
 from dkops_assets.orchestration.names import DagsterNames
 from dkops_assets.orchestration.results import build_check_evaluation, build_outcome_metadata
 from dkops_assets.orchestration.scope import Scope
@@ -147,7 +147,7 @@ class RunResource(dg.ConfigurableResource):  # type: ignore[type-arg]
             ContractError: The configured `date` is not a date, or `reload` can match no file.
         """
         if self.reload and not self._reloaded_feeds:
-            self._reloaded_feeds = _find_feeds_to_reload(context, project, self.reload)
+            self._reloaded_feeds = find_feeds_to_reload(context, project, self.reload)
         shared = RunOptions(
             run_id=context.run.run_id,
             date=self._resolve_date(context, project),
@@ -193,7 +193,7 @@ class DeltaIOManager(dg.ConfigurableIOManager):
 
     spark: dg.ResourceDependency[SparkResource]
     # The code location's asset keys, which `map_spec` may have changed. Default: the usual ones.
-    names: dg.ResourceDependency[DagsterNames | None] = None
+    names: dg.ResourceDependency[DagsterNames | None] = None  # type: ignore[assignment]
 
     def materialize(self, entity: Entity, options: RunOptions) -> Outcome:
         """Run the flow of an asset that was built from contracts, and return the outcome.
@@ -321,25 +321,6 @@ def _find_flows_that_may_overlap(context: dg.AssetExecutionContext, scope: Scope
     return [key for key in keys if not list_stopping_errors(scope.project, scope.flows[key])]
 
 
-def _find_feeds_to_reload(
-    context: dg.AssetExecutionContext, project: Project, glob: str
-) -> frozenset[Key]:
-    """Return the run's Bronze tables that load files. Raise ContractError if it has none."""
-    steps = read_run_plan(context.instance, context.run.run_id).materializing_steps
-    names = DagsterNames(project.graph)
-    feeds = set()
-    for key, entity in project.graph.entities.items():
-        ingest = entity.kind.ingest
-        if ingest and not ingest.is_read_by_spark(project.settings) and names.op_name(key) in steps:
-            feeds.add(key)
-    if not feeds:
-        raise ContractError(
-            f'Nothing was written. --reload "{glob}" matches no file, as this run has no Bronze '
-            "table that loads files.\nSelect the table that loaded them too."
-        )
-    return frozenset(feeds)
-
-
 def _find_flows_with_pool_limits(
     instance: dg.DagsterInstance, scope: Scope, keys: list[Key]
 ) -> set[Key]:
@@ -397,7 +378,7 @@ def _add_spark_conf(project: Project, conf: dict[str, Any]) -> Project:
 
 def _flatten_spark_conf(conf: dict[str, Any], prefix: str = "") -> dict[str, str]:
     """Return nested settings as Spark takes them: {"a": {"b": True}} becomes {"a.b": "true"}."""
-    flat = {}
+    flat: dict[str, str] = {}
     for key, value in conf.items():
         if isinstance(value, dict):
             flat |= _flatten_spark_conf(value, f"{prefix}{key}.")

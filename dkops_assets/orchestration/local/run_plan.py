@@ -7,6 +7,11 @@ from dataclasses import dataclass, field
 
 import dagster as dg
 
+from dkops_assets.errors import ContractError
+from dkops_assets.graph.model import Key
+from dkops_assets.graph.project import Project
+from dkops_assets.orchestration.names import DagsterNames
+
 _MATERIALIZATION = dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED
 _CHECK = dg.DagsterEventType.ASSET_CHECK_EVALUATION_PLANNED
 
@@ -38,3 +43,22 @@ def read_run_plan(instance: dg.DagsterInstance, run_id: str) -> RunPlan:
         else:
             plan.assets.add(event.asset_check_planned_data.asset_key)
     return plan
+
+
+def find_feeds_to_reload(
+    context: dg.AssetExecutionContext, project: Project, glob: str
+) -> frozenset[Key]:
+    """Return the run's Bronze tables that load files. Raise ContractError if it has none."""
+    steps = read_run_plan(context.instance, context.run.run_id).materializing_steps
+    names = DagsterNames(project.graph)
+    feeds = set()
+    for key, entity in project.graph.entities.items():
+        ingest = entity.kind.ingest
+        if ingest and not ingest.is_read_by_spark(project.settings) and names.op_name(key) in steps:
+            feeds.add(key)
+    if not feeds:
+        raise ContractError(
+            f'Nothing was written. --reload "{glob}" matches no file, as this run has no Bronze '
+            "table that loads files.\nSelect the table that loaded them too."
+        )
+    return frozenset(feeds)

@@ -14,7 +14,7 @@ from typing import Any
 
 import yaml
 
-from dkops_assets.graph.model import Key
+from dkops_assets.graph.model import Consumer, Entity, Key
 from dkops_assets.orchestration.resources import RUN_RESOURCE
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.validation.outcome import CheckResult, Outcome
@@ -175,10 +175,11 @@ def _describe_job(scope: Scope, op: str, key: Key, config: dict[str, Any]) -> st
 def _find_key(scope: Scope, name: str) -> Key | None:
     """Return the key of the table or consumer that a command names, if this project writes it."""
     graph = scope.project.graph
-    candidates = [
+    candidates: list[Entity | Consumer] = [
         entity for entity in graph.entities.values() if entity.paused or not entity.external
     ]
-    for candidate in (*candidates, *graph.consumers):
+    candidates += graph.consumers
+    for candidate in candidates:
         if name in (candidate.name, str(candidate.node)):
             return candidate.node
     return None
