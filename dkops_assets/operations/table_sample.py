@@ -87,7 +87,8 @@ def _select_quarantine_columns(engine: Engine, entity: Entity, quarantine: Snaps
     )
     columns = ["_reason AS reason" if may_show_values else f"{REASON_WITHOUT_VALUES} AS reason"]
     if SOURCE_FILE not in masked:
-        columns.append(f"{SOURCE_FILE} AS file")
+        # The file's name with its folder, as messages have it.
+        columns.append(f"substring_index({SOURCE_FILE}, '/', -2) AS file")
     columns += _select_record_place(engine, entity, quarantine)
     if may_show_values:
         columns.append("_record AS record")

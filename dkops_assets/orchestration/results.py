@@ -86,17 +86,17 @@ def _choose_advice(project: Project, entity: Entity, check: CheckResult, error: 
         if lines:
             return "\n".join(lines)
     command = quarantine_command(project, entity)
+    where = f"quarantined_rows has the newest rows, and {command} shows all."
     advice_by_fate = {
         "stored": "The rows are in the table. Mend them at their source, or change the contract.",
-        "quarantined": f"{command} shows the rows. Deliver them again, mended.",
+        "quarantined": f"{where} Deliver them again, mended.",
         "waiting": (
-            f"{command} shows the rows. Deliver their parents, "
-            "and the next run moves the rows into the table."
+            f"{where} Deliver their parents, and the next run moves the rows into the table."
         ),
     }
     if not entity.kind.promotion:  # Gold's quarantine does not say who wrote a row.
         advice_by_fate["waiting"] = (
-            f"{command} shows the rows. Deliver their parents, and the next run writes those that "
+            f"{where} Deliver their parents, and the next run writes those that "
             "the flow gives. Write any that came from a TableWriter again."
         )
     return "\n".join(advice_by_fate[fate] for fate in check.fates or ["stored"])

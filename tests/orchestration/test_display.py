@@ -3,9 +3,11 @@
 from datetime import UTC, datetime
 
 import dagster as dg
+import pyarrow as pa
 import pytest
 from dagster._core.definitions.data_version import CachingStaleStatusResolver
 from dagster._core.loader import LoadingContextForTest
+from deltalake import write_deltalake
 
 from dkops_assets import build_definitions
 from dkops_assets.bronze.verdicts import in_arrow
@@ -58,7 +60,7 @@ def test_deliveries_are_listed_through_a_refusal_an_acceptance_and_a_retraction(
     rejected = checks(result)["bronze_o", "schema"].metadata["quarantined_rows"]
     assert rejected == shown(instance, key("bronze_o"))["quarantined_rows"]
     [(reason, file, record)] = cells(rejected, "reason file record")
-    assert reason.startswith('id: "x" is not') and file.endswith(".json") and '"x"' in record
+    assert reason.startswith('id: "x" is not') and file.startswith("o/") and '"x"' in record
     assert cells(rejected, "delivery record_number") == [("1", "2")]
 
     shop.land("o/b.json", jsonl({"id": 3}))
@@ -167,6 +169,19 @@ def test_silver_and_gold_show_their_rejected_rows_but_no_value_of_an_input_with_
     pin = {"name": "pin", "type": "STRING", "mask": "security.masks.hide"}
     shop.bronze("o", "id LONG", table={"columns": [{"name": "id", "type": "LONG"}, pin]})
     assert "secret" not in repr(described(shop, "silver_o"))
+
+
+@pytest.mark.long
+@pytest.mark.spark
+def test_a_delta_source_shows_the_version_that_was_loaded(shop, instance):
+    shop.bronze("o", "id LONG", format="delta")
+    for id in (1, 2):
+        write_deltalake(shop.root / "landing/o", pa.table({"id": [id]}), mode="append")
+    daemon = Daemon(shop, instance)
+    assert execute(daemon.definitions, instance).success
+    daemon.tick("ledger_sensor")
+    for asset in (LANDING, key("bronze_o")):
+        assert shown(instance, asset)["loaded_up_to"].value == "version 1"
 
 
 @pytest.mark.parametrize("since", [{"since": "2026-01"}, {}])

@@ -103,6 +103,8 @@ def describe_ledger(view: TableView[Ledger]) -> dict[str, Any]:
         return {}
     if ingest.is_read_by_spark(engine.settings):
         return _describe_position(engine, copy_ledger(view).stream.at)
+    if not ingest.path:  # The contract's `source.path` is not valid, which its check reports.
+        return {}
     rows = []
     for delivery in list_recent_deliveries(view, ingest):
         file = format_value(engine, delivery.file, _LONGEST_TEXT)
