@@ -67,6 +67,11 @@ def build_table_spec(
     if classification:
         tags["classification"] = classification
 
+    metadata = _table_metadata(project, entity, upstream, classification)
+    if entity.kind.ingest and not entity.external:
+        # After a failed run, the table's own page has only the list of its last materialization.
+        metadata["current_deliveries"] = dg.MetadataValue.asset(names.landing_key(entity))
+
     spec = dg.AssetSpec(
         names.asset_key(entity.key),
         deps=deps,
@@ -75,7 +80,7 @@ def build_table_spec(
         group_name=names.group_name(entity.key.domain),
         kinds=_table_kinds(entity),
         tags=dagster_tags(tags),
-        metadata=_table_metadata(project, entity, upstream, classification),
+        metadata=metadata,
         freshness_policy=_freshness_policy(table.freshness),
     )
     spec = spec.with_io_manager_key(IO_MANAGER)
