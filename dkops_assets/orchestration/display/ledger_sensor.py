@@ -18,6 +18,7 @@ from dkops_assets.graph.model import Entity
 from dkops_assets.orchestration.display.landing import read_landing_display, update_landing
 from dkops_assets.orchestration.display.partitions import find_calendar
 from dkops_assets.orchestration.names import short_hash
+from dkops_assets.orchestration.repairs.advice import word_for_ui
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.orchestration.sensors.history import read_last_materializations
 from dkops_assets.orchestration.sensors.tick_budget import TICK_SECONDS, TimeBudget
@@ -77,7 +78,7 @@ def _update_feeds(
                 continue
             display = budget.run(partial(read_landing_display, engine, feeds[asset]))
         except DkopsError as error:
-            problems.append(engine.settings.redact(f"{name} cannot be updated: {error}"))
+            problems.append(word_for_ui(scope, f"{name} cannot be updated: {error}"))
             continue
         except TimeoutError:
             problems.append(f"The time was up at {name}. The next tick starts after it.")
