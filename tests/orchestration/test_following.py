@@ -10,7 +10,7 @@ from dagster._core.loader import LoadingContextForTest
 from dagster._core.test_utils import create_run_for_test
 from deltalake import DeltaTable
 
-from dkops_assets import build_definitions
+from dkops_assets import TableWriter, build_definitions
 from dkops_assets.errors import StateError
 from dkops_assets.operations import source_tokens
 from dkops_assets.orchestration.display.landing import FROM_LEDGER_TAG
@@ -304,3 +304,56 @@ def test_silver_and_views_follow_each_door_and_end_up_synced(shop, instance):
     shop.spark().sql(f"UPDATE delta.`{shop.location('gold_count')}` SET n = 7")
     assert (follow(daemon), unsynced(daemon)) == ({"gold_count", "site"}, set())
     assert json.loads((shop.root / "out/top.json").read_text()) == [{"n": 7}]
+
+
+@pytest.mark.long
+@pytest.mark.spark
+def test_an_erasure_and_a_table_writer_are_followed(shop, instance):
+    people = [{"name": "id", "type": "STRING", "subject": "customer"}]
+    shop.write("governance.yaml", {"rules": {"gold_is_thin": "off"}})
+    shop.bronze("o", "id STRING", table={"columns": people})
+    shop.silver("o", "bronze_o", "id STRING")
+    shop.gold("count", ["silver_o"], "n LONG", "select count(*) n from silver_o")
+    export(shop, "gold_count")
+    shop.land("o/1.json", jsonl({"id": "C-1042"}, {"id": "C-7"}))
+    daemon = Daemon(shop, instance)
+    everything = follow(daemon)
+
+    shop.cli("erase", "customer", "C-1042")
+    assert {"bronze_o", "silver_o"} <= daemon.deliveries()
+    assert shown(instance, "silver_o")["dagster/row_count"] == 1
+    assert (follow(daemon), unsynced(daemon)) == (everything, set())
+    assert json.loads((shop.root / "out/top.json").read_text()) == [{"n": 1}]
+    for entity in ("bronze_o", "silver_o", "gold_count"):
+        assert "C-1042" not in repr(instance.fetch_materializations(key(entity), 10).records)
+
+    spark = shop.spark()
+    TableWriter(spark, shop.project(), "silver_o").append(spark.sql("select 'C-8' id"))
+    assert (follow(daemon), unsynced(daemon)) == (everything - {"bronze_o"}, set())
+    assert json.loads((shop.root / "out/top.json").read_text()) == [{"n": 2}]
+
+
+@pytest.mark.long
+@pytest.mark.spark
+def test_deferred_tables_end_up_synced(shop, instance):
+    environments = {
+        "prod": {"paths": {"landing": "landing", "lake": "prod"}},
+        "dev": {"defer_to": "prod", "paths": {"lake": "dev"}},
+    }
+    shop.write("dkops.yaml", {"name": "shop", "default_env": "prod", "environments": environments})
+    shop.write("governance.yaml", {"rules": {"layer_order": "off", "gold_is_thin": "off"}})
+    shop.bronze("o", "id LONG")
+    shop.gold("count", ["bronze_o"], "n LONG", "select count(*) n from bronze_o")
+    shop.gold("twice", ["gold_count"], "n LONG", "select 2 * n n from gold_count")
+    shop.land("o/1.json", jsonl({"id": 1}))
+    shop.run()
+    daemon = Daemon(shop, instance, env="dev")
+    assert (follow(daemon), unsynced(daemon)) == ({"bronze_o", "gold_count", "gold_twice"}, set())
+
+    for query in ("select count(id) n from bronze_o", "select count(*) n from bronze_o"):
+        shop.write("flows/gold/count/query.sql", query)
+        daemon.definitions = build_definitions(shop.root, env="dev")
+        assert unsynced(daemon) == {"gold_count", "gold_twice"}
+        assert execute(daemon.definitions, instance, [key("gold_count")]).success
+        assert "gold_twice" in follow(daemon)
+        assert unsynced(daemon) == set()

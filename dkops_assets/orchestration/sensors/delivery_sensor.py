@@ -23,6 +23,7 @@ from dkops_assets.operations.source_tokens import compute_source_token
 from dkops_assets.orchestration.display.landing import is_from_ledger
 from dkops_assets.orchestration.health.current_contracts import CurrentContracts
 from dkops_assets.orchestration.names import short_hash
+from dkops_assets.orchestration.repairs.advice import word_for_ui
 from dkops_assets.orchestration.resources import RUN_RESOURCE
 from dkops_assets.orchestration.scope import Scope, WatchedSource
 from dkops_assets.orchestration.sensors.history import (
@@ -121,7 +122,7 @@ def _request_due_run(
     contracts = _hash_contract_times(scope)
     landed = _find_last_deliveries(instance, list(sources.values()), stored.get("landed", {}))
     with closing(Engine(scope.project)) as engine:
-        looks = Looks(engine.settings.redact, TICK_SECONDS)
+        looks = Looks(partial(word_for_ui, scope), TICK_SECONDS)
         levels = _read_source_levels(engine, looks, sources, landed)
         survey = ReaderSurvey(instance, scope, readers)
         levels |= _find_lagging_readers(engine, looks, survey, pending, contracts)

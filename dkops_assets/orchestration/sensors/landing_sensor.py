@@ -17,6 +17,7 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity
 from dkops_assets.operations.source_tokens import compute_source_token, compute_table_token
 from dkops_assets.orchestration.health.current_contracts import CurrentContracts
+from dkops_assets.orchestration.repairs.advice import word_for_ui
 from dkops_assets.orchestration.scope import Scope, WatchedSource
 from dkops_assets.orchestration.sensors.pending_deliveries import (
     RESTLESS_SECONDS,
@@ -49,7 +50,7 @@ def build_landing_sensor(scope: Scope) -> dg.SensorDefinition:
     )
     def landing_sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         engine = Engine(scope.project)
-        looks = Looks(engine.settings.redact, TICK_SECONDS)
+        looks = Looks(partial(word_for_ui, scope), TICK_SECONDS)
         recorder = TableRecorder(context, scope, engine, looks, contracts)
         with closing(engine), closing(recorder):
             return _record_changes(context, scope, engine, looks, recorder, patience)

@@ -44,7 +44,7 @@ class Looks:
     """Looks at many sources or tables at once, so that one which fails or hangs stops no other.
 
     Args:
-        redact: Removes secrets from a text.
+        redact: Removes secrets from a text, and words it for the UI.
         seconds: The time from now that all calls of `take` share.
     """
 
