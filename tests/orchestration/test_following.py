@@ -340,7 +340,7 @@ def test_deferred_tables_end_up_synced(shop, instance):
         "prod": {"paths": {"landing": "landing", "lake": "prod"}},
         "dev": {"defer_to": "prod", "paths": {"lake": "dev"}},
     }
-    shop.write("dkops.yaml", {"name": "shop", "default_env": "prod", "environments": environments})
+    shop.write("dkops.yaml", {"default_env": "prod", "environments": environments})
     shop.write("governance.yaml", {"rules": {"layer_order": "off", "gold_is_thin": "off"}})
     shop.bronze("o", "id LONG")
     shop.gold("count", ["bronze_o"], "n LONG", "select count(*) n from bronze_o")
