@@ -21,6 +21,7 @@ MISTAKES = [
     ("marketing/tables/silver/page_views.yaml", "STRING", "STRNG", "STRNG"),
     ("sales/tables/bronze/orders_raw.json", '"columns"', "columns", "not valid JSON"),
     ("sales/ingestion/batch/orders.json", '"destination_', '"destinaton_', "destinaton_"),
+    ("sales/ingestion/batch/orders.json", '"destination_contract":', "", "not valid JSON"),
     ("marketing/ingestion/silver/page_views.yaml", "views_raw", "view_raw", "does not exist"),
     (BEST_SELLERS, "  outputs:", " outputs: [", "not valid YAML"),
     (BEST_SELLERS, "data_contract", "data_contrat", "data_contrat: unknown key"),
@@ -164,6 +165,34 @@ def test_a_mended_mistake_reruns_what_it_made_fail_and_nothing_else(shop, instan
     rerun = daemon.request("governance_sensor")
     assert selected(rerun) == {"bronze_o"} and daemon.launch(rerun).success
     assert daemon.request() is None and daemon.request("governance_sensor") is None
+
+
+@pytest.mark.spark
+@pytest.mark.long
+def test_a_broken_consumer_fails_no_table_that_had_no_delivery(example, instance):
+    def run_all_that_is_due():
+        daemon.definitions = build_definitions(example.root)
+        daemon.deliveries()
+        results = []
+        for sensor in ("delivery_sensor", "governance_sensor"):
+            request = daemon.request(sensor)
+            if request:
+                results.append((selected(request), daemon.launch(request).success))
+        return results
+
+    daemon = Daemon(example, instance)
+    assert [succeeded for _, succeeded in run_all_that_is_due()] == [True]
+
+    edit(example, WEBSITE, "inputs", "inptus")
+    orders = example.root / "next_delivery/orders/2026-03-02.json"
+    example.land("orders/2026-03-02.json", orders.read_bytes())
+    [(failed, succeeded)] = run_all_that_is_due()
+    assert not succeeded and not failed & {"bronze_page_views_raw", "silver_page_views"}
+
+    edit(example, WEBSITE, "inptus", "inputs")
+    [(repeated, succeeded)] = run_all_that_is_due()
+    assert succeeded and {"gold_best_sellers", "website"} <= repeated <= failed
+    assert run_all_that_is_due() == []
 
 
 def test_each_consumer_has_a_check_that_its_run_reports(shop, instance):

@@ -75,7 +75,7 @@ def _guess_table(file: Path, text: str) -> Document:
 def _guess_ingestion(domain: Domain, file: Path, text: str) -> Document:
     sources = _find_values(text, "source_contract") + _find_values(text, "contract")
     is_promotion = bool(sources or _find_values(text, "strategy")) or file.parent.name == "silver"
-    written_path = _find_value(text, "destination_contract") or file.name
+    written_path = _find_value(text, "destination_contract") or file.stem
     tier = "silver" if is_promotion else "bronze"
     document: Document = {
         "name": file.stem,
@@ -84,7 +84,7 @@ def _guess_ingestion(domain: Domain, file: Path, text: str) -> Document:
     if not is_promotion:
         return document | {"source": {"format": "json", "path": _UNKNOWN}}
     source_files = [
-        _find_table_file(domain, file, path, "bronze") for path in sources or [file.name]
+        _find_table_file(domain, file, path, "bronze") for path in sources or [file.stem]
     ]
     return document | {
         "strategy": "full_merge",
