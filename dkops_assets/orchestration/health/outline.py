@@ -107,7 +107,7 @@ def _find_broken_files(project: Project) -> dict[Path, Domain | None]:
 
     The project's own files have no domain, and come first.
     """
-    files = {}
+    files: dict[Path, Domain | None] = {}
     for error in sorted(project.loading_errors, key=lambda error: error.domain is not None):
         file = resolve_label(project, error.file)
         if file.suffix.lower() in SUFFIXES:

@@ -9,7 +9,7 @@ from typing import Any
 
 import dagster as dg
 
-from dkops_assets.graph.model import Consumer, Entity
+from dkops_assets.graph.model import Consumer, Entity, Key
 from dkops_assets.orchestration.health.findings import judge_governance, list_stopping_errors
 from dkops_assets.orchestration.health.records import is_planned, read_check_records
 from dkops_assets.orchestration.names import dagster_check_names
@@ -80,7 +80,7 @@ def report_skipped_checks(context: StepContext, scope: Scope, failed: Entity | C
 
     Dagster would otherwise show them as failed.
     """
-    checks = {}
+    checks: dict[dg.AssetCheckKey, Key] = {}
     for key in scope.find_downstream([failed.node]) - {failed.node}:
         subject = scope.runnable[key]
         names = (
