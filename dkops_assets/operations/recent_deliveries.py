@@ -141,8 +141,8 @@ def _is_still_landed(
     view: TableView[Ledger], ingest: Ingest, ledger: Ledger, name: str, record: Unloaded
 ) -> bool:
     """Tell whether Landing has a delivery's file, as far as that shows without reading the file."""
-    later = [*ledger.versions(name), *ledger.unloaded[name]]
-    if any(other.id > record.id for other in later):
+    deliveries: list[Entry | Unloaded] = [*ledger.versions(name), *ledger.unloaded[name]]
+    if any(other.id > record.id for other in deliveries):
         return False
     storage = view.engine.storage
     root = find_source_root(str(ingest.path))  # a folder, or the feed's only file
