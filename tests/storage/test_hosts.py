@@ -17,10 +17,11 @@ from deltalake import write_deltalake
 from dkops_assets.engine.jvm.jars import cache_folder
 from dkops_assets.graph.model import Place
 from dkops_assets.operations.maintenance import maintain
+from dkops_assets.operations.source_tokens import compute_table_token
 from dkops_assets.storage import lease
 from dkops_assets.storage.files import Storage
 from dkops_assets.storage.lease import Lease, LeaseLost
-from dkops_assets.tables.lock import locked
+from dkops_assets.tables.lock import is_locked, locked
 from dkops_assets.tables.log.commit_guard import committing, shut_out_earlier_writers
 from tests.servers import s3_server
 from tests.support import REPOSITORY, Shop, jsonl, read_table
@@ -248,3 +249,26 @@ def test_a_holder_that_is_paused_between_its_check_and_its_commit_changes_nothin
         assert (hosts.rows("bronze_feed"), hosts.rows("silver_feed")) == (delivered, [(0, n + 1)])
     assert "Warning" not in finish(hosts.start("a"))
     assert (hosts.rows("bronze_feed"), hosts.rows("silver_feed")) == (delivered, [(0, 4)])
+
+
+def test_a_sensor_sees_a_writer_and_its_commit_in_a_bucket(s3, folder, tmp_path):
+    shop = Shop(tmp_path / "shop")
+    environment = {"paths": {"lake": folder}, "storage_options": s3.options}
+    shop.write("dkops.yaml", {"environments": {"local": environment}})
+    shop.bronze("o", "id LONG")
+    engine = shop.engine()
+    entity = engine.project.entity("bronze_o")
+    with locked(engine.settings, str(entity.key)):
+        assert is_locked(engine.settings, str(entity.key))
+    assert not is_locked(engine.settings, str(entity.key))
+
+    def commit():
+        with engine.storage.deltalake_access(entity.place.location) as options:
+            rows = pa.table({"id": [1]})
+            write_deltalake(entity.place.location, rows, mode="append", storage_options=options)
+
+    commit()
+    token = compute_table_token(engine, entity, None)
+    assert compute_table_token(engine, entity, token) == token
+    commit()
+    assert compute_table_token(engine, entity, token) not in (None, token)
