@@ -90,9 +90,10 @@ class Privacy:
         """Tell whether no value of a table may be quoted.
 
         That is so if its class is sensitive, or if it holds data of people who can be erased, since
-        an erasure could not reach a message that was sent.
+        an erasure could not reach a message that was sent. While a contract cannot be loaded, that
+        may be true of any table.
         """
-        if key in self._also_private:
+        if key in self._also_private or self.review.unreadable.may_hide_subjects:
             return True
         return self.has_sensitive_class(key) or key in self.review.project.subjects
 

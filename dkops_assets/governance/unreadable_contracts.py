@@ -4,7 +4,9 @@ Such a file is already reported as an error. Without it, its tables seem not to 
 inputs seem unread, and the rules ask here before they report that as well.
 """
 
+import re
 from contextlib import suppress
+from difflib import get_close_matches
 from functools import cached_property
 
 from dkops_assets.contracts.documents import UnreadableDocument, read_text
@@ -40,6 +42,18 @@ class UnreadableContracts:
         if not settings.project.domains:
             return bool(errors)
         return any(error.message.startswith("domains") for error in errors)
+
+    @cached_property
+    def may_hide_subjects(self) -> bool:
+        """Whether a table may hold a subject's identifiers without being known to.
+
+        The key `subject` also marks the columns upstream, in other domains too. A file that cannot
+        be loaded may have that key, however it is spelt, or a flow through which a mark spreads.
+        """
+        if not self._texts:
+            return False
+        words = {word for _, text in self._texts for word in re.findall(r"\w+", text)}
+        return bool(self._project.subjects or get_close_matches("subject", words, cutoff=0.8))
 
     def may_define(self, key: Key) -> bool:
         """Tell whether an entity may be missing only because a file cannot be loaded.
