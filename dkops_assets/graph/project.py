@@ -169,8 +169,8 @@ class Project:
             return True
         if subject.node.domain not in self.graph.domains:
             return False  # It is another project's, and has no contract here.
-        loaded = self.as_loaded.nodes.get(subject.node)
-        return not loaded or (loaded.file, loaded.upstream) != (subject.file, subject.upstream)
+        # A broken file may still give some of its tables, and not as its substitute describes them.
+        return self.as_loaded.nodes.get(subject.node) != self.nodes.get(subject.node, subject)
 
     def require_loaded(self, subject: Entity | Consumer) -> None:
         """Raise ContractError, with the mistakes, if a table or consumer is only a stand-in."""
