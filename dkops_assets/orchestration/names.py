@@ -73,6 +73,7 @@ class DagsterNames:
     def __init__(self, graph: Graph, new_keys: Mapping[AssetKey, AssetKey] | None = None) -> None:
         """Work out the names. `new_keys` has the keys that a user's `map_spec` gives the assets."""
         self._new_keys = new_keys or {}
+        self._tables = list(graph.entities)
         keys = {*graph.entities, *graph.readers}
         domains = {key.domain for key in keys} | set(graph.domains)
         consumer_names = [consumer.name for consumer in graph.consumers]
@@ -86,8 +87,15 @@ class DagsterNames:
 
     def asset_key(self, key: Key) -> AssetKey:
         """Return the key of a table's or a consumer's asset."""
-        default_key = self._default_key(key)
-        return self._new_keys.get(default_key, default_key)
+        return self.follow_new_key(self._default_key(key))
+
+    def follow_new_key(self, asset: AssetKey) -> AssetKey:
+        """Return the key that `map_spec` gives one of our assets. Any other key stays as it is."""
+        return self._new_keys.get(asset, asset)
+
+    def find_table(self, asset: AssetKey) -> Key | None:
+        """Return the table that has this asset key, if one has."""
+        return next((key for key in self._tables if self.asset_key(key) == asset), None)
 
     def _default_key(self, key: Key) -> AssetKey:
         """Return `domain/entity` for a table, and `domain/consumers/name` for a consumer.
@@ -115,7 +123,7 @@ class DagsterNames:
         assert entity.kind.ingest
         domain, name = self._default_key(entity.key).path
         default_key = AssetKey([domain, "landing", f"landing_{name.removeprefix('bronze_')}"])
-        return self._new_keys.get(default_key, default_key)
+        return self.follow_new_key(default_key)
 
     def op_name(self, key: Key) -> str:
         """Return the name of an entity's op, which is also that of its step and of its pool."""

@@ -248,9 +248,11 @@ class DeltaIOManager(dg.ConfigurableIOManager):
         """Return an asset's entity: by its key, else by its metadata `contract`, else by name."""
         project = self.spark.project
         names = self.names or DagsterNames(project.graph)
-        for key, entity in project.graph.entities.items():
-            if names.asset_key(key) == asset:
-                return entity
+        key = names.find_table(asset)
+        if key:
+            if key not in project.graph.entities:  # Only the outline has this table.
+                raise dg.Failure("\n".join(map(str, project.loading_errors)))
+            return project.graph.entities[key]
 
         domain = names.find_domain(asset)
         if contract:

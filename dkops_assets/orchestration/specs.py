@@ -126,7 +126,7 @@ def build_landing_spec(project: Project, names: DagsterNames, entity: Entity) ->
         location = str(ingest.path)
     return dg.AssetSpec(
         names.landing_key(entity),
-        deps=[dg.AssetKey(key.split("/")) for key in source.upstream],
+        deps=[names.follow_new_key(dg.AssetKey(key.split("/"))) for key in source.upstream],
         description=f"What {entity.name} reads.",
         owners=dagster_owners(project.settings.redact(entity.table.owner)),
         group_name=names.group_name(entity.key.domain),
@@ -300,7 +300,7 @@ def _link_files(project: Project, files: list[Path]) -> dg.CodeReferencesMetadat
     """Return the metadata by which Dagster's UI opens these files in an editor, each once."""
     # Dagster has such links in beta.
     with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
-        links = [
+        links: list[dg.LocalFileCodeReference | dg.UrlCodeReference] = [
             dg.LocalFileCodeReference(file_path=str(file), line_number=1, label=project.label(file))
             for file in dict.fromkeys(files)
         ]
