@@ -17,6 +17,7 @@ from dkops_assets.governance.report import Report
 from dkops_assets.graph.flows.code_versions import compute_code_versions
 from dkops_assets.graph.model import Consumer, Entity, Input, Key
 from dkops_assets.graph.project import Project
+from dkops_assets.orchestration.health.current_contracts import CurrentContracts
 from dkops_assets.orchestration.names import DagsterNames
 from dkops_assets.orchestration.spec_mapping import SpecMapping
 
@@ -69,6 +70,11 @@ class Scope:
     def code_versions(self) -> dict[Key, str]:
         """The code version of each flow and of each consumer with exports, in all domains."""
         return compute_code_versions(self.project)
+
+    @cached_property
+    def current_contracts(self) -> CurrentContracts:
+        """Gives the project as it is on disk now. The sensors share it, so an edit loads once."""
+        return CurrentContracts(self.project)
 
     @property
     def report(self) -> Report:

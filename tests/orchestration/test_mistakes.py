@@ -1,6 +1,7 @@
 """A mistake in the contracts is red in Dagster, and mending it makes all green again."""
 
 import asyncio
+import os
 import shutil
 from pathlib import Path
 
@@ -9,9 +10,11 @@ import pytest
 from dagster._core.loader import LoadingContextForTest
 
 from dkops_assets import ContractError, build_definitions
+from dkops_assets.graph.project import inspect_project
 from dkops_assets.orchestration.health import current_contracts
-from tests.orchestration.support import Daemon, checks, execute, key, selected
-from tests.support import Shop, jsonl
+from dkops_assets.orchestration.health.outline import outline_project
+from tests.orchestration.support import Daemon, checks, execute, key, selected, webhook
+from tests.support import Shop, columns, jsonl
 
 EXAMPLE = Path(__file__).parents[2] / "contracts"
 WEBSITE = "marketing/consumers/website.yaml"
@@ -229,3 +232,151 @@ def test_a_consumer_without_exports_follows_its_inputs_and_keeps_its_check(shop,
             record = instance.get_latest_asset_check_evaluation_record(check)
             is_shown = record.targets_latest_materialization(LoadingContextForTest(instance))
             assert record.evaluation.passed and asyncio.run(is_shown)
+
+
+@pytest.mark.parametrize("file", ["dkops.yaml", "tables/bronze/o.json"])
+def test_a_broken_file_that_holds_deliveries_back_sends_one_alert(shop, instance, file):
+    shop.bronze("o", "id LONG")
+    with webhook() as server:
+        shop.write("dkops.yaml", {"environments": {"local": {"alerts": {"webhook": server.url}}}})
+        healthy = (shop.root / file).read_text()
+        daemon = Daemon(shop, instance)
+        shop.write(file, "{[")
+        server.status = 500
+        assert "HTTP 500" in daemon.tick("alert_sensor").skip_message
+        server.status = 200
+        daemon.tick("alert_sensor")
+        daemon.tick("alert_sensor")
+        Daemon(shop, instance).tick("alert_sensor")  # The location is reloaded.
+        [alert] = server.received
+        assert (alert["event"], alert["files"]) == ("contract_broken", [file])
+        assert "is not valid" in alert["text"]
+
+        for text in (healthy, "{["):
+            shop.write(file, text)
+            daemon.tick("alert_sensor")
+        assert len(server.received) == 2
+
+
+def test_a_location_sends_no_alert_for_a_domain_that_it_does_not_read(example, instance):
+    with webhook() as server:
+        edit(
+            example,
+            "dkops.yaml",
+            "  local:\n",
+            f"  local:\n    alerts: {{webhook: {server.url}}}\n",
+        )
+        edit(example, WEBSITE, "inputs", "inptus")
+        for domain, count in (("sales", 0), ("marketing", 1)):
+            Daemon(example, instance, domain=domain).tick(f"{domain}_alert_sensor")
+            assert len(server.received) == count
+
+
+@pytest.mark.parametrize("damage", ["", "[]", '{"tables/bronze/o.json": 1}'])
+def test_the_copy_of_the_contracts_is_private_and_may_be_damaged(shop, damage):
+    shop.bronze("o", "id STRNG")
+    copy = shop.write(".dkops/last_loaded.json", damage)
+    assert key("bronze_o") in edges(build_definitions(shop.root))
+    shop.bronze("o", "id STRING")
+    build_definitions(shop.root)
+    assert "STRING" in copy.read_text() and copy.stat().st_mode & 0o777 == 0o600
+    assert list(copy.parent.iterdir()) == [copy]
+
+
+def test_a_read_only_project_has_its_copy_in_dagster_home(shop, tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("DAGSTER_HOME", str(tmp_path_factory.mktemp("home")))
+    # Permissions would not stop root.
+    monkeypatch.setattr(os, "access", lambda path, mode: (path, mode) != (shop.root, os.W_OK))
+    shop.bronze("o", "id LONG", table={"primary_key": ["id"]}, schedule="0 6 * * *")
+    healthy = names(build_definitions(shop.root))
+    shop.write("ingestion/batch/o.json", "{[")
+    shop.write("tables/bronze/o.json", "{[")
+    assert names(build_definitions(shop.root)) == healthy
+    assert not (shop.root / ".dkops").exists()
+
+
+def test_a_table_that_a_broken_file_still_gives_is_not_touched_under_its_old_text(shop):
+    def write_flow(*outputs):
+        shop.write("flows/gold/g/settings.yaml", {"data_contract": {"outputs": list(outputs)}})
+
+    output = {"entity": "gold_g", "tier": "gold", "columns": columns("n LONG"), "sql": "q.sql"}
+    shop.write("flows/gold/g/q.sql", "select 1L n")
+    shop.bronze("o", "id LONG")
+    write_flow(output | {"path": "shop/gold/old"})
+    build_definitions(shop.root)
+    write_flow(*[output | {"path": "shop/gold/new"}] * 2)
+    outline = outline_project(inspect_project(shop.root))
+    assert outline.as_loaded.entity("gold_g").place != outline.entity("gold_g").place
+    assert outline.is_stand_in(outline.entity("gold_g"))
+    assert not outline.is_stand_in(outline.entity("bronze_o"))
+
+
+def test_a_hand_written_asset_takes_no_other_table_for_one_that_is_broken(shop, instance):
+    def drop_our_prefix(spec):
+        if spec.key == key("gold_t", "ours"):
+            return spec.replace_attributes(key="gold_t")
+        return spec
+
+    shop.write("dkops.yaml", {"domains": ["ours", "theirs"]})
+    Shop(shop.root / "ours").table("gold", "t", "id STRNG")
+    Shop(shop.root / "theirs").table("gold", "t", "id STRING")
+
+    @dg.asset(io_manager_key="dkops_io")
+    def gold_t():
+        return "rows"
+
+    definitions = build_definitions(shop.root, assets=[gold_t], map_spec=drop_our_prefix)
+    assert "STRNG" in failure(execute(definitions, instance, [gold_t.key]))
+
+
+@pytest.mark.parametrize("spelling", ["subject", "subjcet"])
+def test_a_table_stays_private_while_the_contract_that_marks_its_subject_is_broken(
+    shop, instance, spelling
+):
+    shop.write("dkops.yaml", {"domains": ["sales", "crm"]})
+    shop.write("governance.yaml", {"rules": {"layer_order": "off", "gold_is_thin": "off"}})
+    Shop(shop.root / "sales").bronze("o", "email STRING")
+    shop.land("o/1.json", jsonl({"email": "ann@example.com"}))
+    crm = Shop(shop.root / "crm")
+    source = {"entity": "bronze_o", "domain": "sales"}
+    marked = [{"name": "email", "type": "STRNG", spelling: "customer"}]
+    crm.gold("people", [source], "email STRING", "select email from bronze_o", columns=marked)
+    asset = key("bronze_o", "sales")
+    result = execute(build_definitions(shop.root), instance, [asset])
+    shown = instance.get_latest_materialization_event(asset).asset_materialization.metadata
+    assert result.success and "ann@example.com" not in str(shown)
+
+
+@pytest.mark.parametrize("has_copy", [pytest.param(True, marks=pytest.mark.long), False])
+@pytest.mark.parametrize(
+    "file", ["dkops.yaml", "b/tables/bronze/p.json", "b/flows/gold/g/settings.yaml"]
+)
+def test_a_broken_file_in_an_environment_that_defers(shop, instance, file, has_copy):
+    environments = {
+        "prod": {"paths": {"landing": "landing", "lake": "prod"}},
+        "dev": {"defer_to": "prod", "paths": {"lake": "dev"}},
+    }
+    shop.write("dkops.yaml", {"domains": ["a", "b"], "environments": environments})
+    shop.write("governance.yaml", {"rules": {"layer_order": "off", "gold_is_thin": "off"}})
+    Shop(shop.root / "a").bronze("o", "id LONG")
+    Shop(shop.root / "b").bronze("p", "id LONG")
+    source = {"entity": "bronze_o", "domain": "a"}
+    Shop(shop.root / "b").gold("g", [source], "id LONG", "select id from bronze_o")
+    for name in ("o", "p"):
+        shop.land(f"{name}/1.json", jsonl({"id": 1}))
+    feeds = [key("bronze_o", "a"), key("bronze_p", "b")]
+    assert execute(build_definitions(shop.root, env="prod"), instance, feeds).success
+    production = {file: file.stat().st_mtime_ns for file in (shop.root / "prod").rglob("*")}
+    if not has_copy:
+        shutil.rmtree(shop.root / ".dkops")
+    shop.write(file, "{[" + (shop.root / file).read_text())
+
+    daemon = Daemon(shop, instance, env="dev")
+    daemon.deliveries()
+    daemon.tick("ledger_sensor")
+    daemon.tick("delivery_sensor")
+    assert file in reported(daemon.tick("governance_sensor"))["gold_g"]
+    result = execute(daemon.definitions, instance, feeds)
+    written = [event.asset_key for event in result.get_asset_materialization_events()]
+    assert written == ([] if file == "dkops.yaml" else feeds[:1]) and file in failure(result)
+    assert {file: file.stat().st_mtime_ns for file in (shop.root / "prod").rglob("*")} == production

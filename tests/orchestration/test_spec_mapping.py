@@ -113,3 +113,35 @@ def test_the_component_takes_the_hook_as_a_template_variable(shop):
         text, scope={"conventions": follow_conventions}
     )
     assert component.map_spec is follow_conventions
+
+
+def test_a_feeds_upstream_follows_the_new_key_only_if_it_is_one_of_our_assets(shop):
+    shop.bronze("first", "id LONG")
+    shop.bronze("second", "id LONG", source={"upstream": ["shop/bronze_first", "their/job"]})
+    specs = specs_of(build_definitions(shop.root, map_spec=follow_conventions))
+    landing = specs[dg.AssetKey(["lake", "shop", "landing", "landing_second"])]
+    deps = {dep.asset_key.to_user_string() for dep in landing.deps}
+    assert deps == {"lake/shop/bronze_first", "their/job"}
+
+
+def test_periods_repairs_and_a_broken_file_show_under_the_new_keys(shop, instance):
+    shop.bronze("o", "id LONG", expect={"every": "day"})
+    shop.land("o/2026-03-01.json", jsonl({"id": 1}))
+    daemon = Daemon(shop, instance, map_spec=follow_conventions)
+    dg.Definitions.validate_loadable(daemon.definitions)
+    daemon.deliveries()
+    assert daemon.launch(daemon.request()).success
+    config = {"ops": {"retract": {"config": {"entity": "bronze_o", "deliveries": [1]}}}}
+    daemon.definitions.resolve_job_def("retract").execute_in_process(config, instance=instance)
+    assert daemon.deliveries() >= {"bronze_o"}
+    daemon.tick("ledger_sensor")
+    daemon.tick("freshness_sensor")
+    bronze = specs_of(daemon.definitions)[dg.AssetKey(["lake", "shop", "bronze_o"])]
+    landing = bronze.metadata["current_deliveries"].value
+    assert "retracted" in str(instance.get_latest_materialization_event(landing))
+
+    shop.bronze("o", "id LNG")
+    broken = Daemon(shop, instance, map_spec=follow_conventions)
+    [check] = broken.tick("governance_sensor").asset_events
+    assert check.asset_key == bronze.key and not check.passed
+    assert set(instance.get_asset_keys()) == {bronze.key, landing}

@@ -8,6 +8,7 @@ from dkops_assets.contracts.finding import Finding
 from dkops_assets.governance.evaluation import current_report
 from dkops_assets.graph.model import Consumer, Entity, Graph
 from dkops_assets.graph.project import Project
+from dkops_assets.orchestration.scope import Scope
 from dkops_assets.runner.checks import check_governance
 from dkops_assets.validation.outcome import GOVERNANCE, CheckResult
 
@@ -47,6 +48,18 @@ def list_stopping_errors(project: Project, subject: Entity | Consumer) -> list[F
     if not errors and project.is_stand_in(subject):
         return project.loading_errors
     return errors
+
+
+def list_errors_of_location(scope: Scope, current: Project) -> list[Finding]:
+    """Return the loading errors that concern any asset of a code location, each once.
+
+    Args:
+        current: The project as it loads now.
+    """
+    errors: list[Finding] = []
+    for subject in (*scope.entities.values(), *scope.consumers.values()):
+        errors += _list_loading_errors(current, scope.project.graph, subject)
+    return list(dict.fromkeys(errors))
 
 
 def _list_findings(project: Project, subject: Entity | Consumer) -> list[Finding]:

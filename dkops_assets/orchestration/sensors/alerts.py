@@ -1,8 +1,8 @@
-"""Tells the environment's webhook of failed runs, late tables and missing periods, once each.
+"""Tells the webhook of failed runs, broken contracts, late tables and missing periods, once each.
 
-`dkops run` announces its own run, the alert sensor announces the other failed runs, and the
-freshness sensor announces tables. What has been sent is kept in Dagster's instance: in a run's
-tags, and for a table in the daemon's key-value storage.
+`dkops run` announces its own run, the alert sensor the other failed runs and the broken contracts,
+and the freshness sensor announces tables. What has been sent is kept in Dagster's instance: in a
+run's tags, or else in the daemon's key-value storage.
 """
 
 import json
@@ -13,9 +13,10 @@ from datetime import UTC, datetime
 import dagster as dg
 
 from dkops_assets.bronze.periods.check import describe_missing_periods
-from dkops_assets.errors import EngineError
+from dkops_assets.errors import DkopsError, EngineError
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.project import Project
+from dkops_assets.orchestration.health.findings import list_errors_of_location
 from dkops_assets.orchestration.local.run_plan import read_run_plan
 from dkops_assets.orchestration.names import short_hash
 from dkops_assets.orchestration.repairs.jobs import REPAIR_JOB_NAMES
@@ -35,6 +36,7 @@ BY_COMMAND = "by_command"  # `dkops run` posts this run's alert itself.
 _GIVE_UP_SECONDS = 24 * 3600
 _MOST_REJECTIONS_A_TICK = 3
 _MOST_PERIODS_AN_ALERT = 100
+_MOST_FILES_AN_ALERT = 20
 
 
 def build_alert_tags(run_id: str, state: str) -> dict[str, str]:
@@ -148,6 +150,36 @@ def announce_missing_periods(
         storage.set_cursor_values({key: json.dumps(list(missing))})
 
 
+def _announce_broken_contracts(
+    scope: Scope, instance: dg.DagsterInstance, current: Project
+) -> None:
+    """Post one alert for the files that stop a location's assets, if one of them is newly broken.
+
+    No run may fail to tell of them, as the delivery sensor starts none that cannot succeed.
+
+    Args:
+        scope: Has the webhook, which a broken project file may have lost since.
+        instance: Stores the files that have been announced, and are still broken.
+        current: The project as it loads now.
+
+    Raises:
+        EngineError: The webhook did not take the alert. The next call tries again.
+    """
+    settings = scope.project.settings
+    storage = instance.daemon_cursor_storage
+    location = repr((str(settings.root), settings.env, scope.domain))
+    key = f"dkops/broken_contracts/{short_hash(location)}"
+    announced = set(json.loads(storage.get_cursor_values({key}).get(key, "[]")))
+    errors = list_errors_of_location(scope, current)
+    files = sorted({error.file for error in errors})
+    if not announced.issuperset(files):
+        text = "\n".join(["A contract cannot be loaded, so its tables wait.", *map(str, errors)])
+        named_files = files[:_MOST_FILES_AN_ALERT]
+        post_alert(settings, instance, "contract_broken", text, files=named_files, count=len(files))
+    if announced != set(files):
+        storage.set_cursor_values({key: json.dumps(files)})
+
+
 def read_step_errors(instance: dg.DagsterInstance, run_id: str) -> dict[str, str]:
     """Return the message of each failed step in a run's log, by the step's name."""
     errors = {}
@@ -165,35 +197,46 @@ def read_step_errors(instance: dg.DagsterInstance, run_id: str) -> dict[str, str
 
 
 def build_alert_sensor(scope: Scope) -> dg.SensorDefinition:
-    """Return the sensor that posts each failed run of a code location to the webhook.
+    """Return the sensor that posts a location's failed runs and broken contracts to the webhook.
 
     Dagster's own run failure sensor would not try again when the webhook is down.
     """
 
     @dg.sensor(
         name=scope.qualify_name("alert_sensor"),
-        description="Posts each failed run to alerts.webhook.",
+        description="Posts each failed run, and each broken contract, to alerts.webhook.",
         minimum_interval_seconds=15,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def alert_sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        return _announce_failed_runs(context, scope)
+        deadline = time.monotonic() + TICK_SECONDS - POST_SECONDS
+        problems = []
+        try:
+            _announce_broken_contracts(scope, context.instance, scope.current_contracts.load())
+        except DkopsError as error:
+            problems.append(str(error))
+            context.log.warning(str(error))
+        return _announce_failed_runs(context, scope, deadline, problems)
 
     return alert_sensor
 
 
-def _announce_failed_runs(context: dg.SensorEvaluationContext, scope: Scope) -> dg.SensorResult:
+def _announce_failed_runs(
+    context: dg.SensorEvaluationContext, scope: Scope, deadline: float, problems: list[str]
+) -> dg.SensorResult:
     """Post as many unannounced failures as one tick has time for.
 
     The cursor has the time at which each run's alert was last rejected. The longest-waiting go
     first, so that an alert which is always rejected holds up no other.
+
+    Args:
+        deadline: The value of `time.monotonic` after which no post starts.
+        problems: What has gone wrong in this tick so far.
     """
-    deadline = time.monotonic() + TICK_SECONDS - POST_SECONDS
     stored = json.loads(context.cursor or "{}")
     run_ids = _find_unannounced_runs(context.instance, scope)
     rejected_at = {run_id: stored.get(run_id, 0) for run_id in run_ids}
     posted = 0
-    problems: list[str] = []
     for run_id in sorted(rejected_at, key=lambda run_id: rejected_at[run_id]):
         if time.monotonic() > deadline or len(problems) == _MOST_REJECTIONS_A_TICK:
             break

@@ -14,7 +14,6 @@ import dagster as dg
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Consumer, Entity, Key
 from dkops_assets.graph.project import Project
-from dkops_assets.orchestration.health.current_contracts import CurrentContracts
 from dkops_assets.orchestration.health.findings import judge_governance
 from dkops_assets.orchestration.health.records import (
     has_changed,
@@ -45,7 +44,6 @@ _NEEDS_RELOAD = CheckResult(
 
 def build_governance_sensor(scope: Scope) -> dg.SensorDefinition:
     """Return the sensor that reports each asset's governance check whenever its result changes."""
-    contracts = CurrentContracts(scope.project.as_loaded or scope.project)
     assets = [scope.asset_key(key) for key in scope.runnable]
 
     @dg.sensor(
@@ -59,7 +57,7 @@ def build_governance_sensor(scope: Scope) -> dg.SensorDefinition:
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def governance_sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        return _GovernanceTick(context, scope, contracts.load()).evaluate()
+        return _GovernanceTick(context, scope, scope.current_contracts.load()).evaluate()
 
     return governance_sensor
 
