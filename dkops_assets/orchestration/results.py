@@ -18,6 +18,7 @@ from dagster._core.instance.utils import RUNLESS_JOB_NAME, RUNLESS_RUN_ID
 from dkops_assets.contracts.documents import find_field_line
 from dkops_assets.governance.review import output_field
 from dkops_assets.graph.commands import quarantine_command
+from dkops_assets.graph.expectations import list_limits
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.project import Project
 from dkops_assets.validation.outcome import PRIMARY_KEY, SCHEMA, CheckResult, Outcome
@@ -49,8 +50,8 @@ def build_advice_metadata(
 ) -> dict[str, str]:
     """Return, for a failed check on rows, the line of its contract and what to do about it.
 
-    The result is empty for a check that passed, and for those such as freshness and governance
-    whose own message has the advice.
+    A limit of `expect` gets only the advice of the refusal. The result is empty for a check that
+    passed, and for those such as freshness and governance whose own message has the advice.
 
     Args:
         project: The whole project.
@@ -60,6 +61,8 @@ def build_advice_metadata(
     """
     if check.passed:
         return {}
+    if any(limit.check == check.name for limit in list_limits(entity)):
+        return {"way_out": _extract_advice(error or "")}
     field: tuple[str | int, ...]
     if any(declared.name == check.name for declared in entity.table.checks):
         field = ("checks", check.name)
@@ -78,13 +81,16 @@ def build_advice_metadata(
     }
 
 
+def _extract_advice(error: str) -> str:
+    """Return a refusal's advice: all but its first line and its indented lines, which say why."""
+    return "\n".join(line for line in error.splitlines()[1:] if not line.startswith("  "))
+
+
 def _choose_advice(project: Project, entity: Entity, check: CheckResult, error: str | None) -> str:
     """Return what to do about rows that failed a check, and were refused, quarantined or kept."""
-    if error and check.severity == "error":
-        # The error's first line and its indented lines repeat the reason. The rest is advice.
-        lines = [line for line in error.splitlines()[1:] if not line.startswith("  ")]
-        if lines:
-            return "\n".join(lines)
+    refusal_advice = _extract_advice(error or "")
+    if refusal_advice and check.severity == "error":
+        return refusal_advice
     command = quarantine_command(project, entity)
     where = f"quarantined_rows has the newest rows, and {command} shows all."
     advice_by_fate = {
