@@ -21,9 +21,10 @@ metadataEntries {
 _CHECKS = """
 assetChecksOrError { ... on AssetChecks { checks {
   name
-  executionForLatestMaterialization { status evaluation { description METADATA } }
+  executionForLatestMaterialization { status evaluation { severity description METADATA } }
 } } }
 """.replace("METADATA", _METADATA)
+_MATERIALIZED = "assetMaterializations(limit: 1) { timestamp }"
 _RUN_MESSAGES = """
 query ($id: ID!) { logsForRun(runId: $id, limit: 1000) { ... on EventConnection { events {
   ... on MessageEvent { message }
@@ -33,6 +34,16 @@ query ($id: ID!) { logsForRun(runId: $id, limit: 1000) { ... on EventConnection 
 """
 _REPOSITORIES = """
 { repositoriesOrError { ... on RepositoryConnection { nodes { name location { name } } } } }
+"""
+_LATEST_RUNS = """
+query ($keys: [AssetKeyInput!]!) { assetsLatestInfo(assetKeys: $keys) {
+  assetKey { path }
+  latestRun { status startTime }
+  latestMaterialization { timestamp }
+} }
+"""
+_LOCATIONS = """
+{ workspaceOrError { ... on Workspace { locationEntries { updatedTimestamp } } } }
 """
 _LAUNCH = """
 mutation ($parameters: ExecutionParams!) { launchRun(executionParams: $parameters) {
@@ -51,10 +62,12 @@ class Check:
     Attributes:
         status: Such as SUCCEEDED or FAILED, or None if the page says "not evaluated".
         text: The description and the metadata of the result.
+        is_red: Whether it has failed, and not only with a warning.
     """
 
     status: str | None
     text: str
+    is_red: bool
 
 
 @dataclass(frozen=True)
@@ -79,7 +92,7 @@ class Console:
         self.processes = processes
         self.log = log
 
-    def wait_until(self, condition, what, seconds=400):
+    def wait_until(self, condition, what, seconds=240):
         """Return the first true result of `condition`, or fail with `what` after `seconds`."""
 
         def holds():
@@ -120,20 +133,77 @@ class Console:
         """Return an asset's checks by their names."""
         return _read_checks(self.asset(name, _CHECKS))
 
-    def failed_checks(self):
-        """Return the text of each check that is not green or grey, by its asset and its name."""
-        failed = {}
-        for asset, node in self.assets(_CHECKS).items():
-            for name, check in _read_checks(node).items():
-                if check.status in ("FAILED", "EXECUTION_FAILED"):
-                    failed[asset, name] = check.text
+    def failed_assets(self):
+        """Return the names of the red assets: their last run failed before it materialized them."""
+        keys = [node["assetKey"] for node in self.assets("id").values()]
+        failed = set()
+        for info in self.ask(_LATEST_RUNS, keys=keys)["assetsLatestInfo"]:
+            run = info["latestRun"]
+            if not run or run["status"] != "FAILURE":
+                continue
+            milliseconds = int((info["latestMaterialization"] or {}).get("timestamp", 0))
+            if milliseconds / 1000 < run["startTime"]:
+                failed.add("/".join(info["assetKey"]["path"]))
         return failed
+
+    def list_troubles(self):
+        """Return all that keeps the graph from looking healthy. A check's warning does not."""
+        troubles = [] if self.is_idle() else ["a run has not finished"]
+        for name, node in self.assets(f"staleStatus {_MATERIALIZED} {_CHECKS}").items():
+            if not node["assetMaterializations"]:
+                troubles.append(f"{name} was never materialized")
+            if node["staleStatus"] == "STALE":
+                troubles.append(f"{name} is unsynced")
+            for check_name, check in _read_checks(node).items():
+                if check.is_red:
+                    troubles.append(f"{name} fails {check_name}: {check.text}")
+        return troubles + [f"{name} has failed" for name in sorted(self.failed_assets())]
+
+    def wait_until_healthy(self):
+        """Wait until no run is going on, and every asset is materialized, in sync and not red."""
+        try:
+            self.wait_until(lambda: not self.list_troubles(), "a healthy graph")
+        except AssertionError as error:
+            error.add_note("\n".join(self.list_troubles()))
+            raise
 
     def materialization(self, name):
         """Return the metadata of an asset's latest materialization, or None if it has none."""
         node = self.asset(name, f"assetMaterializations(limit: 1) {{ {_METADATA} }}")
         events = node.get("assetMaterializations")
         return _read_metadata(events[0]) if events else None
+
+    def partitions(self, name):
+        """Return the keys of an asset's green partitions, in order."""
+        node = self.asset(name, "latestMaterializationByPartition { partition }")
+        return [event["partition"] for event in node["latestMaterializationByPartition"] if event]
+
+    def wait_for_row_count(self, name, count=None):
+        """Wait until an asset's page shows this row count, or any if none is given."""
+
+        def is_shown():
+            shown = (self.materialization(name) or {}).get("dagster/row_count")
+            return shown is not None and count in (None, shown)
+
+        self.wait_until(is_shown, f"the row count of {name}")
+
+    def wait_for_delivery(self, name, number, state):
+        """Wait until an asset's list of deliveries shows one in some state, such as "loaded"."""
+
+        def is_shown():
+            rows = (self.materialization(name) or {}).get("deliveries", [])
+            return (number, state) in [(row["delivery"], row["state"]) for row in rows]
+
+        self.wait_until(is_shown, f"delivery {number} of {name} to be {state}")
+
+    def wait_for_failed_check(self, name, check_name, text=""):
+        """Wait until an asset's check has failed with some text, and return all its text."""
+
+        def find_failure():
+            check = self.checks(name).get(check_name)
+            return check and check.status == "FAILED" and text in check.text and check
+
+        return self.wait_until(find_failure, f"{check_name} of {name} to fail").text
 
     def runs(self):
         """Return the `runId`, `jobName` and `status` of every run, the newest first."""
@@ -159,9 +229,14 @@ class Console:
                 messages.append(event["error"]["message"])
         return Run(status, "\n".join(messages))
 
+    def repository(self):
+        """Return the `name` and the `location` of the only repository."""
+        [repository] = self.ask(_REPOSITORIES)["repositoriesOrError"]["nodes"]
+        return repository
+
     def launch(self, job, config=None, **selector):
         """Launch a job as the launchpad does, and return the run when it has finished."""
-        [repository] = self.ask(_REPOSITORIES)["repositoriesOrError"]["nodes"]
+        repository = self.repository()
         selector |= {
             "jobName": job,
             "repositoryName": repository["name"],
@@ -177,6 +252,11 @@ class Console:
         keys = [{"path": name.split("/")} for name in names]
         return self.launch("__ASSET_JOB", config, assetSelection=keys)
 
+    def loaded_at(self):
+        """Return the time at which the code location was last loaded."""
+        [location] = self.ask(_LOCATIONS)["workspaceOrError"]["locationEntries"]
+        return location["updatedTimestamp"]
+
     def reload(self):
         """Do what the UI's button "Reload definitions" does."""
         self.ask("mutation { reloadWorkspace { __typename } }")
@@ -187,11 +267,14 @@ def _read_checks(node):
     checks = {}
     for check in node.get("assetChecksOrError", {}).get("checks", []):
         execution = check["executionForLatestMaterialization"] or {}
-        evaluation = execution.get("evaluation")
+        evaluation = execution.get("evaluation") or {}
         texts = []
         if evaluation:
             texts = [evaluation["description"] or "", *_read_metadata(evaluation).values()]
-        checks[check["name"]] = Check(execution.get("status"), "\n".join(map(str, texts)))
+        status = execution.get("status")
+        has_failed = status in ("FAILED", "EXECUTION_FAILED")
+        is_red = has_failed and evaluation.get("severity") != "WARN"
+        checks[check["name"]] = Check(status, "\n".join(map(str, texts)), is_red)
     return checks
 
 
