@@ -57,7 +57,8 @@ def list_errors_of_location(scope: Scope, current: Project) -> list[Finding]:
         current: The project as it loads now.
     """
     errors: list[Finding] = []
-    for subject in (*scope.entities.values(), *scope.consumers.values()):
+    subjects: list[Entity | Consumer] = [*scope.entities.values(), *scope.consumers.values()]
+    for subject in subjects:
         errors += _list_loading_errors(current, scope.project.graph, subject)
     return list(dict.fromkeys(errors))
 
