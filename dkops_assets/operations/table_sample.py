@@ -12,6 +12,7 @@ from dkops_assets.graph.technical_columns import (
     HISTORY,
     ROW,
     SOURCE_FILE,
+    hidden_columns,
     technical_columns,
 )
 from dkops_assets.state.masks import REASON_WITHOUT_VALUES, list_hidden_columns
@@ -123,6 +124,9 @@ def _read_first_rows(engine: Engine, entity: Entity) -> list[TextRow]:
     # The HISTORY columns, such as `_valid_from`, are part of the data, and so are shown.
     technical = set(technical_columns(entity.table, entity.ingestion)) - set(HISTORY)
     showable = engine.privacy.select_preview_columns(entity, table.types)
+    if list_hidden_columns(engine, entity) - hidden_columns(engine.project.graph, entity):
+        # A masked column has left the contracts. The table may still hold it, or a copy of it.
+        showable = [name for name in showable if entity.table.column(name)]
     columns = [quote_name(name) for name in showable if name.lower() not in technical]
     if not columns:
         return []
