@@ -62,7 +62,8 @@ QUARANTINE_COLUMNS = {
     LOAD: LONG,
     FILE_ID: LONG,
 }
-# Only the quarantines that need them have the next four columns, and ROW.
+# Bronze's and Silver's quarantines also have ROW, unless an earlier release made them.
+# Only the quarantines that need them have the next four columns.
 SOURCE_NUMBER = "_source_number"  # the position of the record's source in `sources`
 # A hash of the key of an event that may yet become valid, or of a Gold row's slice.
 KEY_HASH = "_key_hash"
