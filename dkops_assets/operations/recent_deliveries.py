@@ -8,6 +8,7 @@ only the rows of the listed deliveries are counted.
 import heapq
 import re
 from collections.abc import Iterable
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain
 
@@ -15,7 +16,9 @@ from dkops_assets.bronze.landing.listing import find_source_root
 from dkops_assets.bronze.ledger.inventory import is_admitted
 from dkops_assets.bronze.ledger.recovery import read_current_ledger
 from dkops_assets.bronze.ledger.stored_deliveries import count_rows_by_delivery
+from dkops_assets.engine.session import Engine
 from dkops_assets.graph.flows.kinds import Ingest
+from dkops_assets.graph.project import Project
 from dkops_assets.state.control import read_recent_errors
 from dkops_assets.state.ledger.model import Entry, Fate, Ledger, Unloaded
 from dkops_assets.state.view import TableView
@@ -47,7 +50,9 @@ class RecentDelivery:
     reason: str = ""
 
 
-def list_recent_deliveries(view: TableView[Ledger], ingest: Ingest) -> list[RecentDelivery]:
+def list_recent_deliveries(
+    view: TableView[Ledger], ingest: Ingest, edited_project: Project | None = None
+) -> list[RecentDelivery]:
     """Return a feed's last deliveries and its last refused and retracted ones, newest first.
 
     A file that has no number is left out: one that no run has read, or that another tool loaded.
@@ -55,6 +60,8 @@ def list_recent_deliveries(view: TableView[Ledger], ingest: Ingest) -> list[Rece
     Args:
         view: The Bronze table and its ledger.
         ingest: The flow that loads the table. Its source is files.
+        edited_project: The contracts as they are on disk now, if the view's may be older. They
+            decide which values a reason may quote.
     """
     ledger = ignore_remarks(read_current_ledger(view, ingest))
     chosen = _choose_deliveries(view, ledger)
@@ -64,7 +71,7 @@ def list_recent_deliveries(view: TableView[Ledger], ingest: Ingest) -> list[Rece
     quarantine_counts = count_rows_by_delivery(quarantine, entries)
     errors = []
     if ledger.with_fate("refused"):
-        errors = read_recent_errors(view.engine, view.entity)
+        errors = _read_safe_errors(view, edited_project)
 
     lines = []
     for name, delivery in chosen:
@@ -79,6 +86,17 @@ def list_recent_deliveries(view: TableView[Ledger], ingest: Ingest) -> list[Rece
         date = delivery.date or None
         lines.append(RecentDelivery(delivery.id, name, date, state, rows, quarantined, reason))
     return lines
+
+
+def _read_safe_errors(view: TableView[Ledger], edited_project: Project | None) -> list[str]:
+    """Return a table's recent errors, without those that may quote a value which is hidden now."""
+    if not edited_project:
+        return read_recent_errors(view.engine, view.entity)
+    entity = edited_project.graph.entities.get(view.entity.key)
+    if edited_project.unloadable or not entity:  # What is hidden now is not known.
+        return []
+    with closing(Engine(edited_project)) as engine:
+        return read_recent_errors(engine, entity)
 
 
 def _choose_deliveries(view: TableView[Ledger], ledger: Ledger) -> list[_NamedDelivery]:

@@ -108,7 +108,7 @@ def test_the_list_is_short_and_keeps_the_deliveries_that_need_a_repair(shop, mon
 
 
 @pytest.mark.parametrize("protection", ["mask", "classification"])
-def test_values_that_became_hidden_are_in_no_reason_and_no_record(shop, protection):
+def test_values_that_became_hidden_are_in_no_reason_and_no_record(shop, instance, protection):
     shop.spark = None
     limits = {"on_invalid": "quarantine", "expect": {"max_invalid_fraction": 0.5}}
     shop.bronze("o", "id LONG; pin LONG", **limits)
@@ -118,6 +118,7 @@ def test_values_that_became_hidden_are_in_no_reason_and_no_record(shop, protecti
     shop.run(failing=["bronze_o"])
     before = described(shop, "bronze_o")
     assert all("secret" in repr(before[name]) for name in ("deliveries", "quarantined_rows"))
+    not_reloaded = Daemon(shop, instance)
 
     table = {"classification": "confidential"}
     if protection == "mask":
@@ -127,6 +128,22 @@ def test_values_that_became_hidden_are_in_no_reason_and_no_record(shop, protecti
     after = described(shop, "bronze_o")
     assert cells(after["quarantined_rows"], "reason delivery") == [("pin: ***", "1")]
     assert "secret" not in repr(after)
+    not_reloaded.tick("ledger_sensor")
+    assert cells(shown(instance, LANDING)["deliveries"], "state") == [("refused",), ("loaded",)]
+    assert "secret" not in repr(shown(instance, LANDING))
+
+
+def test_a_masked_column_that_left_the_contract_stays_hidden(shop):
+    shop.spark = None
+    pin = {"name": "pin", "type": "STRING", "mask": "security.masks.hide"}
+    columns = [{"name": "id", "type": "LONG"}, pin]
+    shop.bronze("o", "id LONG", table={"columns": columns}, on_invalid="quarantine")
+    shop.land("o/1.json", jsonl({"id": 1, "pin": "secret"}, {"id": "x", "pin": "secret"}))
+    shop.run()
+    shop.bronze("o", "id LONG", on_invalid="quarantine")
+    metadata = described(shop, "bronze_o")
+    assert cells(metadata["preview"], "id") == [("1",)]
+    assert "secret" not in repr(metadata)
 
 
 def test_a_quarantine_without_record_numbers_takes_more_rows_without_spark(shop):
@@ -212,11 +229,38 @@ def test_the_periods_that_came_are_green_until_they_are_retracted(shop, tmp_path
         assert len(shown(instance, LANDING)["deliveries"].records) == 4
 
 
+def test_a_history_that_a_users_run_has_written_is_not_wiped(shop, instance):
+    expect = {"every": "month", "period": "day", "since": "2026-01"}
+    shop.bronze("o", "id LONG; day DATE", source=DAY_IN_NAME, expect=expect)
+
+    @dg.asset(key=LANDING, partitions_def=dg.StaticPartitionsDefinition(["2026-02"]))
+    def download() -> None:
+        pass
+
+    dg.materialize([download], instance=instance, partition_key="2026-02")
+    Daemon(shop, instance).tick("ledger_sensor")
+    [event] = instance.fetch_materializations(LANDING, limit=9).records
+    assert event.partition_key == "2026-02"
+
+
+def test_two_locations_with_keys_of_their_own_share_no_dynamic_partitions(shop):
+    shop.bronze("o", "id LONG", expect={"every": "day"})
+
+    def add_prefix(spec):
+        return spec.replace_attributes(key=spec.key.with_prefix("dev"))
+
+    graph = build_definitions(shop.root, map_spec=add_prefix).resolve_asset_graph()
+    partitions = graph.get(LANDING.with_prefix("dev")).partitions_def
+    assert partitions.name == "periods of dev/shop/landing/landing_o"
+
+
 @pytest.mark.parametrize(
     ("zone", "expect"),
     [
         ("Europe/Madrid", {"every": "hour", "since": "2025-10-25", "except": "2025-10-27"}),
         ("Europe/Madrid", {"every": "hour", "since": "2026-03-28T13"}),
+        ("Europe/Madrid", {"every": "hour", "since": "2025-10-25", "except": "2025-10-26"}),
+        ("Europe/Madrid", {"every": "hour", "since": "2026-03-28", "except": "2026-03-29T02"}),
         ("America/Santiago", {"every": "day", "since": "2025-09", "except": "2025-W38"}),
         ("Asia/Kolkata", {"every": "weekday", "since": "2026-01-03", "except": "2026-01-06"}),
         ("UTC", {"every": "week", "since": "2026-01-01", "except": ["2026-W03", "2026-02"]}),

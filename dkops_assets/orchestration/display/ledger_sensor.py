@@ -2,29 +2,39 @@
 
 A ledger changes by many doors: a run that succeeds or fails, a repair job, a terminal. The sensor
 therefore watches the file that holds the ledger, and reads the ledger only when that has changed.
+
+It is apart from the landing sensor, which watches what there is to load, so that showing a long
+ledger never delays a load, and so that an operator can stop it and still have files loaded.
 """
 
 import json
+import random
 import time
 from contextlib import closing
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
 
 import dagster as dg
 
 from dkops_assets.engine.session import Engine
-from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Entity
-from dkops_assets.orchestration.display.landing import read_landing_display, update_landing
+from dkops_assets.orchestration.display.landing import (
+    LandingDisplay,
+    read_landing_display,
+    update_landing,
+)
 from dkops_assets.orchestration.display.partitions import find_calendar
+from dkops_assets.orchestration.health.current_contracts import CurrentContracts
 from dkops_assets.orchestration.names import short_hash
 from dkops_assets.orchestration.repairs.advice import word_for_ui
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.orchestration.sensors.history import read_last_materializations
-from dkops_assets.orchestration.sensors.tick_budget import TICK_SECONDS, TimeBudget
+from dkops_assets.orchestration.sensors.tick_budget import TICK_SECONDS, Looks
 from dkops_assets.state.store import stat_visible_state
 
 _MOST_PERIODS_A_TICK = 200
+# The part of a tick in which tokens are read. The rest is for the ledgers that have changed.
+_TOKEN_SECONDS = TICK_SECONDS / 2
 # A run records why it refused a delivery after it has saved the ledger. So a ledger is read again
 # once it is this old.
 _SETTLE_SECONDS = 10
@@ -32,6 +42,7 @@ _SETTLE_SECONDS = 10
 
 def build_ledger_sensor(scope: Scope) -> dg.SensorDefinition:
     """Return the sensor that shows each feed's deliveries and periods on its Landing asset."""
+    contracts = CurrentContracts(scope.project)
 
     @dg.sensor(
         name=scope.qualify_name("ledger_sensor"),
@@ -41,62 +52,59 @@ def build_ledger_sensor(scope: Scope) -> dg.SensorDefinition:
     )
     def ledger_sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         with closing(Engine(scope.project)) as engine:
-            return _update_feeds(context, scope, engine)
+            return _update_feeds(context, scope, engine, contracts)
 
     return ledger_sensor
 
 
 def _update_feeds(
-    context: dg.SensorEvaluationContext, scope: Scope, engine: Engine
+    context: dg.SensorEvaluationContext, scope: Scope, engine: Engine, contracts: CurrentContracts
 ) -> dg.SensorResult:
-    """Bring the Landing assets up to date in turn, until the time is up: the sensor's tick.
+    """Bring the Landing assets up to date, as many as the time allows. This is one tick.
 
-    The cursor has, under "shown", what each asset was last brought up to date with: a token of the
-    ledger, and the asset's last materialization then. Under "start" is the first feed to look at.
+    The cursor has, by asset key, what each asset was last brought up to date with: a token of the
+    ledger, and the id of the asset's last materialization then.
     """
-    instance = context.instance
-    feeds = {
-        scope.names.landing_key(entity): entity
-        for entity in scope.flows.values()
-        if entity.kind.ingest
-    }
-    assets = list(feeds)
-    cursor = json.loads(context.cursor or "{}")
-    shown = cursor.get("shown", {})
-    start = cursor.get("start", 0)
-    last_events = _read_last_event_ids(instance, assets)
-    budget = TimeBudget(TICK_SECONDS)
-    periods_left = _MOST_PERIODS_A_TICK
-    updated = []
-    problems = []
-    for position in range(start, start + len(assets)):
-        asset = assets[position % len(assets)]
-        name = asset.to_user_string()
-        try:
-            token = budget.run(partial(_compute_ledger_token, engine, feeds[asset]))
-            if shown.get(name) == [token, last_events.get(asset)]:
-                continue
-            display = budget.run(partial(read_landing_display, engine, feeds[asset]))
-        except DkopsError as error:
-            problems.append(word_for_ui(scope, f"{name} cannot be updated: {error}"))
-            continue
-        except TimeoutError:
-            problems.append(f"The time was up at {name}. The next tick starts after it.")
-            start = (position + 1) % len(assets)
-            break
-        periods_left -= update_landing(instance, asset, display, periods_left)
-        updated.append(name)
-        if not periods_left:  # This feed may have more, so it does not count as shown.
-            start = (position + 1) % len(assets)
-            break
-        shown[name] = [token, _read_last_event_ids(instance, [asset]).get(asset)]
+    deadline = time.monotonic() + TICK_SECONDS
+    looks = Looks(partial(word_for_ui, scope), TICK_SECONDS)
+    entities = [entity for entity in scope.flows.values() if entity.kind.ingest]
+    # If the time does not reach to all feeds, it must not be the same ones that are left out.
+    random.shuffle(entities)
+    feeds = {scope.names.landing_key(entity).to_user_string(): entity for entity in entities}
+    assets = {name: scope.names.landing_key(entity) for name, entity in feeds.items()}
+    shown = json.loads(context.cursor or "{}")
+    works = {name: partial(_compute_ledger_token, engine, entity) for name, entity in feeds.items()}
+    tokens = looks.take(works, _TOKEN_SECONDS)
+    last_events = _read_last_event_ids(context.instance, list(assets.values()))
+    outdated = [
+        name for name in tokens if shown.get(name) != [tokens[name], last_events.get(assets[name])]
+    ]
+    load_contracts = cache(contracts.load)
 
-    for problem in problems:
-        context.log.warning(problem)
-    summary = f"Feeds that are now shown afresh: {len(updated):,}."
+    def read_display(name: str) -> LandingDisplay:
+        return read_landing_display(engine, feeds[name], load_contracts())
+
+    periods_left = _MOST_PERIODS_A_TICK
+    updated = 0
+    for name in outdated:
+        if time.monotonic() > deadline:
+            break
+        display = looks.take({name: partial(read_display, name)}).get(name)
+        if not display:
+            continue
+        asset = assets[name]
+        periods_left -= update_landing(context, asset, display, periods_left)
+        updated += 1
+        if not periods_left:  # This feed may have more, so it does not count as shown.
+            break
+        shown[name] = [tokens[name], _read_last_event_ids(context.instance, [asset]).get(asset)]
+
+    summary = f"Feeds that are now shown afresh: {updated:,}."
+    if not outdated:
+        summary = "No ledger has changed."
     return dg.SensorResult(
-        skip_reason="\n".join(problems) or (summary if updated else "No ledger has changed."),
-        cursor=json.dumps({"shown": shown, "start": start}),
+        skip_reason=looks.log_problems(context.log) or summary,
+        cursor=json.dumps({name: shown[name] for name in sorted(feeds) if name in shown}),
     )
 
 

@@ -5,7 +5,6 @@ which follow from its contract. Without that key, only the ledger knows the firs
 feed gets dynamic partitions, which the ledger sensor adds.
 """
 
-from collections.abc import Iterator
 from datetime import datetime
 
 import dagster as dg
@@ -36,13 +35,17 @@ def find_calendar(project: Project, entity: Entity) -> Calendar | None:
     return build_calendar(entity.kind.ingest.contract.expect, project.settings.project.timezone)
 
 
-def build_landing_partitions(project: Project, entity: Entity) -> LandingPartitions | None:
+def build_landing_partitions(
+    project: Project, entity: Entity, landing: dg.AssetKey | None = None
+) -> LandingPartitions | None:
     """Return the partitions of a Bronze table's Landing asset, or None if it has no calendar."""
     calendar = find_calendar(project, entity)
     if not calendar:
         return None
     if not calendar.since:
-        return dg.DynamicPartitionsDefinition(name=f"periods of {entity.key}")
+        return dg.DynamicPartitionsDefinition(
+            name=name_dynamic_partitions(landing or dg.AssetKey(list(entity.key)))
+        )
     schedule, key_format = _SCHEDULES_AND_FORMATS[calendar.every]
     return dg.TimeWindowPartitionsDefinition(
         start=calendar.find_period(calendar.since.start).start,
@@ -50,8 +53,13 @@ def build_landing_partitions(project: Project, entity: Entity) -> LandingPartiti
         fmt=key_format,
         timezone=project.settings.project.timezone,
         end_offset=1,  # The present period may already have its delivery.
-        exclusions=sorted(set(_list_excepted_starts(calendar))),
+        exclusions=_list_excepted_starts(calendar),
     )
+
+
+def name_dynamic_partitions(landing: dg.AssetKey) -> str:
+    """Return the name of a Landing asset's dynamic partitions, unique in a Dagster instance."""
+    return f"periods of {landing.to_user_string()}"
 
 
 def build_landing_dep(project: Project, entity: Entity, landing: dg.AssetKey) -> dg.AssetDep:
@@ -68,19 +76,31 @@ def build_landing_dep(project: Project, entity: Entity, landing: dg.AssetKey) ->
 def list_partition_keys(calendar: Calendar, period: Period) -> list[str]:
     """Return the keys of a period's partitions. Only an hour that the clocks repeat has two."""
     _, key_format = _SCHEDULES_AND_FORMATS[calendar.every]
-    first = period.start.replace(tzinfo=calendar.zone)
-    second = first.replace(fold=1)
-    keys = [first.strftime(key_format)]
-    if calendar.since and period.unit == "hour" and first.utcoffset() != second.utcoffset():
-        keys.append(second.strftime(f"{key_format}%z"))
+    keys = [period.start.strftime(key_format)]
+    if calendar.since:
+        repeats = _list_starts(calendar, period)[1:]
+        keys += [start.strftime(f"{key_format}%z") for start in repeats]
     return keys
 
 
-def _list_excepted_starts(calendar: Calendar) -> Iterator[datetime]:
-    """Yield the start of each period that `expect.except` takes out of the calendar."""
+def _list_starts(calendar: Calendar, period: Period) -> list[datetime]:
+    """Return a period's start: two for an hour that the clocks repeat, none if they skip it."""
+    first = period.start.replace(tzinfo=calendar.zone)
+    second = first.replace(fold=1)
+    if period.unit != "hour" or first.timestamp() == second.timestamp():
+        return [first]
+    if first.timestamp() < second.timestamp():
+        return [first, second]
+    return []
+
+
+def _list_excepted_starts(calendar: Calendar) -> list[datetime]:
+    """Return the starts of the periods that `expect.except` takes out of the calendar, in order."""
+    periods = set()
     for exception in calendar.exceptions:
         period = calendar.find_period(exception.start)
         while period.start < exception.following.start:
             if period.start >= exception.start:
-                yield period.start
+                periods.add(period)
             period = period.following
+    return [start for period in sorted(periods) for start in _list_starts(calendar, period)]

@@ -14,6 +14,7 @@ from dkops_assets.bronze.batch_change import copy_ledger
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.commands import quarantine_command
 from dkops_assets.graph.model import Entity
+from dkops_assets.graph.project import Project
 from dkops_assets.operations.recent_deliveries import list_recent_deliveries
 from dkops_assets.operations.table_sample import format_value, sample_quarantine, sample_table
 from dkops_assets.runner.flow_run import load_read_only_view
@@ -94,8 +95,15 @@ def describe_deliveries(engine: Engine, entity: Entity) -> dict[str, Any]:
         return describe_ledger(view)
 
 
-def describe_ledger(view: TableView[Ledger]) -> dict[str, Any]:
-    """Return the metadata that lists a feed's recent deliveries, or says how far a stream is."""
+def describe_ledger(
+    view: TableView[Ledger], edited_project: Project | None = None
+) -> dict[str, Any]:
+    """Return the metadata that lists a feed's recent deliveries, or says how far a stream is.
+
+    Args:
+        view: The Bronze table and its ledger.
+        edited_project: The contracts as they are on disk now, if the view's may be older.
+    """
     engine = view.engine
     ingest = view.entity.kind.ingest
     # A run reads no rows of a table that it only defers, not even to count them.
@@ -106,7 +114,7 @@ def describe_ledger(view: TableView[Ledger]) -> dict[str, Any]:
     if not ingest.path:  # The contract's `source.path` is not valid, which its check reports.
         return {}
     rows = []
-    for delivery in list_recent_deliveries(view, ingest):
+    for delivery in list_recent_deliveries(view, ingest, edited_project):
         file = format_value(engine, delivery.file, _LONGEST_TEXT)
         reason = format_value(engine, delivery.reason, _LONGEST_TEXT)
         rows.append(asdict(delivery) | {"file": file, "reason": reason})
