@@ -53,7 +53,7 @@ def build_governance_sensor(scope: Scope) -> dg.SensorDefinition:
             "in them made fail, once it is mended. It reads no table."
         ),
         asset_selection=dg.AssetSelection.assets(*assets) if assets else None,
-        minimum_interval_seconds=30,
+        minimum_interval_seconds=10,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def governance_sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
