@@ -59,7 +59,9 @@ class SpecMapping:
         added_keys = _dependency_keys(mapped) - _dependency_keys(default) - _dependency_keys(spec)
         added_deps = [dep for dep in mapped.deps if dep.asset_key in added_keys]
         return mapped.replace_attributes(
-            deps=[*spec.deps, *added_deps], metadata={**spec.metadata, **new_metadata}
+            deps=[*spec.deps, *added_deps],
+            metadata={**spec.metadata, **new_metadata},
+            partitions_def=spec.partitions_def,  # Dynamic partitions are named after the new key.
         )
 
 

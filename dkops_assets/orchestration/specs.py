@@ -132,7 +132,7 @@ def build_landing_spec(project: Project, names: DagsterNames, entity: Entity) ->
         group_name=names.group_name(entity.key.domain),
         kinds={_kind_of_format(source.format)},
         metadata={"location": dg.MetadataValue.path(project.settings.redact(location))},
-        partitions_def=build_landing_partitions(project, entity),
+        partitions_def=build_landing_partitions(project, entity, names.landing_key(entity)),
     )
 
 
