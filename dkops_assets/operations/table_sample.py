@@ -81,8 +81,10 @@ def sample_quarantine(engine: Engine, entity: Entity) -> tuple[int, list[TextRow
 def _select_quarantine_columns(engine: Engine, entity: Entity, quarantine: Snapshot) -> list[str]:
     """Return SQL for the columns of a quarantine that may be shown, under the names to show."""
     masked = list_hidden_columns(engine, entity)
+    # An input may still store a masked column that its contract no longer declares.
+    touched = engine.project.graph.list_tables_touched(entity)
     may_show_values = (
-        not masked
+        not any(list_hidden_columns(engine, table) for table in touched)
         and not engine.privacy.touches_hidden(entity)
         and engine.privacy.select_preview_columns(entity, ["_record"])
     )

@@ -190,6 +190,22 @@ def test_silver_and_gold_show_their_rejected_rows_but_no_value_of_an_input_with_
 
 @pytest.mark.long
 @pytest.mark.spark
+def test_a_new_silver_table_shows_no_masked_column_that_left_its_sources_contract(shop):
+    pin = {"name": "pin", "type": "STRING", "mask": "security.masks.hide"}
+    shop.bronze("o", "id LONG", table={"columns": [{"name": "id", "type": "LONG"}, pin]})
+    shop.land("o/1.json", jsonl({"id": 1, "pin": "secret"}, {"id": 7, "pin": "secret"}))
+    shop.run()
+    shop.bronze("o", "id LONG", table={"merge_schema": True})
+    small = [{"name": "small", "expr": "id < 5", "on_failure": "quarantine"}]
+    shop.silver("o", "bronze_o", "id LONG", table={"checks": small})
+    shop.run()
+    metadata = described(shop, "silver_o")
+    assert "secret" not in repr(metadata)
+    assert cells(metadata["quarantined_rows"], "reason record_number") == [("small: ***", "2")]
+
+
+@pytest.mark.long
+@pytest.mark.spark
 def test_a_delta_source_shows_the_version_that_was_loaded(shop, instance):
     shop.bronze("o", "id LONG", format="delta")
     for id in (1, 2):
