@@ -24,7 +24,6 @@ from dkops_assets.orchestration.display.landing import (
     update_landing,
 )
 from dkops_assets.orchestration.display.partitions import find_calendar
-from dkops_assets.orchestration.health.current_contracts import CurrentContracts
 from dkops_assets.orchestration.names import short_hash
 from dkops_assets.orchestration.repairs.advice import word_for_ui
 from dkops_assets.orchestration.scope import Scope
@@ -42,7 +41,6 @@ _SETTLE_SECONDS = 10
 
 def build_ledger_sensor(scope: Scope) -> dg.SensorDefinition:
     """Return the sensor that shows each feed's deliveries and periods on its Landing asset."""
-    contracts = CurrentContracts(scope.project)
 
     @dg.sensor(
         name=scope.qualify_name("ledger_sensor"),
@@ -52,13 +50,13 @@ def build_ledger_sensor(scope: Scope) -> dg.SensorDefinition:
     )
     def ledger_sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         with closing(Engine(scope.project)) as engine:
-            return _update_feeds(context, scope, engine, contracts)
+            return _update_feeds(context, scope, engine)
 
     return ledger_sensor
 
 
 def _update_feeds(
-    context: dg.SensorEvaluationContext, scope: Scope, engine: Engine, contracts: CurrentContracts
+    context: dg.SensorEvaluationContext, scope: Scope, engine: Engine
 ) -> dg.SensorResult:
     """Bring the Landing assets up to date, as many as the time allows. This is one tick.
 
@@ -79,7 +77,7 @@ def _update_feeds(
     outdated = [
         name for name in tokens if shown.get(name) != [tokens[name], last_events.get(assets[name])]
     ]
-    load_contracts = cache(contracts.load)
+    load_contracts = cache(scope.current_contracts.load)
 
     def read_display(name: str) -> LandingDisplay:
         return read_landing_display(engine, feeds[name], load_contracts())

@@ -36,16 +36,14 @@ def find_calendar(project: Project, entity: Entity) -> Calendar | None:
 
 
 def build_landing_partitions(
-    project: Project, entity: Entity, landing: dg.AssetKey | None = None
+    project: Project, entity: Entity, landing: dg.AssetKey
 ) -> LandingPartitions | None:
     """Return the partitions of a Bronze table's Landing asset, or None if it has no calendar."""
     calendar = find_calendar(project, entity)
     if not calendar:
         return None
     if not calendar.since:
-        return dg.DynamicPartitionsDefinition(
-            name=name_dynamic_partitions(landing or dg.AssetKey(list(entity.key)))
-        )
+        return dg.DynamicPartitionsDefinition(name=name_dynamic_partitions(landing))
     schedule, key_format = _SCHEDULES_AND_FORMATS[calendar.every]
     return dg.TimeWindowPartitionsDefinition(
         start=calendar.find_period(calendar.since.start).start,
