@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from dkops_assets.bronze import delivery
+from dkops_assets.operations.table_sample import sample_quarantine
 from tests.operations.erasure.searching import ANA
 from tests.support import Shop, jsonl
 from tests.tables.stores.choosing import use_stores
@@ -73,6 +75,40 @@ def test_a_lake_with_retractions_quarantines_and_pages_is_continued(unpack, name
         [(2130,)],
         [(2,)],
     )
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("name", "stores"), [("lake-format-1-repaired", "spark"), ("lake-format-2", "auto")]
+)
+def test_a_quarantine_without_record_numbers_is_continued(unpack, name, stores, monkeypatch):
+    use_stores(monkeypatch, stores)
+    monkeypatch.setattr(delivery, "needs_spark", lambda *_: stores == "spark")
+    stored = unpack(name)
+
+    def list_places(table):
+        engine = stored.engine()
+        _, rows = sample_quarantine(engine, engine.project.entity(table))
+        return [(row["delivery"], row.get("record_number")) for row in rows]
+
+    earlier = ("6", None)
+    assert list_places("bronze_orders") == list_places("silver_orders") == [earlier]
+    records = [{"id": 20, "n": 1}, {"id": 21, "n": "bad"}, {"id": 22}]
+    stored.land("orders/new.json", jsonl(*records))
+    stored.run("bronze_orders", "silver_orders", day=2)
+    # Only Spark adds the column.
+    assert list_places("bronze_orders") == [("10", "2" if stores == "spark" else None), earlier]
+    assert list_places("silver_orders") == [("10", "3"), earlier]
+
+    stored.cli("maintain", "bronze_orders", "silver_orders")
+    contract = json.loads((stored.root / "tables/bronze/orders.json").read_text())
+    contract["columns"][0]["subject"] = "buyer"
+    stored.write("tables/bronze/orders.json", contract)
+    stored.cli("erase", "buyer", 6)
+    assert [number for number, _ in list_places("bronze_orders")] == ["10"]
+    stored.cli("retract", "bronze_orders", "--delivery", 6)
+    stored.run("bronze_orders", "silver_orders", day=2)
+    assert list_places("silver_orders") == [("10", "3")]
 
 
 @pytest.mark.parametrize(
