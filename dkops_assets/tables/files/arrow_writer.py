@@ -62,6 +62,11 @@ def write_parquet_files(
     return files
 
 
+def conform_to_types(batch: pa.RecordBatch, types: dict[str, Type]) -> pa.RecordBatch:
+    """Return a batch with the columns, and the Arrow types, that `write_parquet_files` writes."""
+    return _conform_to_schema(batch, _build_schema(types))
+
+
 def _build_schema(types: dict[str, Type]) -> pa.Schema:
     return pa.schema([(name, convert_to_arrow_type(kind)) for name, kind in types.items()])
 

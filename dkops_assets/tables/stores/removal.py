@@ -20,6 +20,7 @@ from sqlglot import exp
 from dkops_assets.contracts.types.spark_types import LONG
 from dkops_assets.graph.sql.parser import BadSql, parse_expression
 from dkops_assets.tables.files.arrow_reader import arrow_reads_like_spark, read_batches
+from dkops_assets.tables.files.arrow_writer import conform_to_types
 from dkops_assets.tables.files.data_files import NUMBER_COLUMNS, DataFile
 from dkops_assets.tables.snapshot import Snapshot
 
@@ -48,7 +49,9 @@ class Removal:
 
     def read_staying_rows(self, table: Snapshot, file: DataFile) -> Iterator[pa.RecordBatch]:
         """Yield the rows of a mixed file that do not match."""
-        for batch in read_batches(table, file):
+        for stored in read_batches(table, file):
+            # A file that `deltalake` has rewritten is read as string views, which have no filter.
+            batch = conform_to_types(stored, table.types)
             yield batch.filter(pc.invert(_match_rows(self.condition, batch)))
 
 
