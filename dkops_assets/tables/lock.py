@@ -5,6 +5,7 @@ If the checkpoint folder is in object storage, the holder of that lock also take
 against other hosts. A lease is a lock that expires unless it is renewed.
 """
 
+import fcntl
 import hashlib
 import socket
 import tempfile
@@ -13,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from dkops_assets.contracts.settings import Settings, is_url
 from dkops_assets.storage.files import Storage
@@ -47,20 +48,24 @@ def locked(settings: Settings, name: str) -> Iterator[None]:
 
 
 def is_locked(settings: Settings, name: str) -> bool:
-    """Tell, without waiting, whether a writer on this host or on another holds a lock now."""
+    """Tell whether a writer on this host or on another holds a lock now.
+
+    This neither waits nor writes.
+    """
     if is_url(settings.path("checkpoint")):
         storage = Storage(settings.environment.storage_options)
         lease = storage.stat(_lease_path(settings, name))
         content = storage.read(lease.path) if lease else None
         return bool(lease and content and is_lease_held(content, lease.modified))
-    file = _choose_lock_folder(settings) / f"{name}.lock"
-    if not file.exists():
-        return False
     try:
-        with FileLock(file, blocking=False):
-            return False
-    except Timeout:
+        with (_choose_lock_folder(settings) / f"{name}.lock").open("rb") as file:
+            # A shared lock, so that two who ask at once do not take each other for writers.
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return False
+    except BlockingIOError:
         return True
+    return False
 
 
 def discard_lock(settings: Settings, name: str) -> None:
