@@ -15,6 +15,7 @@ from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.store import load_state, state_path
 from dkops_assets.tables.inputs import pin_table
 from dkops_assets.tables.snapshot import open_table, reaches_natively
+from dkops_assets.tables.upkeep.damage import DamagedTable
 
 # By the path of a Bronze table's state: the file's stamp, and the decisions that it held then.
 _known_decisions: dict[str, tuple[object, Sequence[object]]] = {}
@@ -23,7 +24,8 @@ _known_decisions: dict[str, tuple[object, Sequence[object]]] = {}
 def compute_source_token(engine: Engine, entity: Entity, settle_seconds: float) -> str | None:
     """Return a token of the feed of a Bronze table of ours, or of any other entity's own table.
 
-    Under `defer_to`, it also covers the other environment's tables from this entity down.
+    Under `defer_to`, it also covers the other environment's tables from this entity down. For a
+    flow of ours that has no feed, it covers only those.
 
     Args:
         settle_seconds: Files changed more recently than this are left out, as still arriving.
@@ -36,7 +38,7 @@ def compute_source_token(engine: Engine, entity: Entity, settle_seconds: float) 
     if not deferral:
         return _compute_own_token(engine, entity, settle_seconds)
     own_token = None
-    if entity.external or not engine.project.is_deferred(entity):
+    if entity.external or (entity.kind.ingest and not engine.project.is_deferred(entity)):
         own_token = _compute_own_token(engine, entity, settle_seconds)
     # The other environment writes its tables one after another, so each is a delivery by itself.
     their_tables = []
@@ -57,7 +59,8 @@ def compute_table_token(engine: Engine, entity: Entity, last_token: str | None) 
     tell that nothing has changed, however long the table's log is.
 
     Returns:
-        The token, or None if there is no table, or only another environment's.
+        The token, which is "absent" if there is no table and "damaged" if its log cannot be read.
+        None if the table is another environment's.
     """
     engine.project.require_loaded(entity)
     if engine.project.is_deferred(entity):
@@ -67,23 +70,41 @@ def compute_table_token(engine: Engine, entity: Entity, last_token: str | None) 
             last_version = last_token.partition(" ")[0]
             if last_version.isdigit() and last_token == _stamp(engine, entity, int(last_version)):
                 return last_token
-        table = open_table(engine, entity.place)
+        try:
+            table = open_table(engine, entity.place)
+        except DamagedTable:
+            return "damaged"
         if not table:
-            return None
+            return "absent"
         if not table.native:
             return fingerprint(table.id, table.version, _stamp_state(engine, entity))
         token = _stamp(engine, entity, table.version)
         return token or f"after {table.version}"
 
 
+def is_history_replaced(last_token: str | None, token: str | None) -> bool:
+    """Tell whether two tokens of a table show other commits under the same version.
+
+    That is so if a backup was put in the table's place, which has as many commits but other rows.
+    """
+    before = (last_token or "").split()
+    after = (token or "").split()
+    if len(before) != 3 or len(after) != 3:  # Only the tokens of `_stamp` name their commit.
+        return False
+    return before[0] == after[0] and before[1] != after[1]
+
+
 def _stamp(engine: Engine, entity: Entity, version: int) -> str | None:
-    """Return a table's token if its log ends at this version, and None if it has a later commit."""
+    """Return a table's token if its log ends at this version, and None if it has a later commit.
+
+    The token has three words: the version, a digest of its commit's file, and one of the state's.
+    """
     log = f"{entity.place.location}/_delta_log"
     if engine.storage.stat(f"{log}/{version + 1:020}.json"):
         return None
     commit = engine.storage.stat(f"{log}/{version:020}.json")
     commit_stamp = (commit.size, commit.modified) if commit else None
-    return f"{version} {fingerprint(commit_stamp, _stamp_state(engine, entity))}"
+    return f"{version} {fingerprint(commit_stamp)} {fingerprint(_stamp_state(engine, entity))}"
 
 
 def _stamp_state(engine: Engine, entity: Entity) -> tuple[int, float, str] | None:
@@ -98,7 +119,8 @@ def _compute_own_token(engine: Engine, entity: Entity, settle_seconds: float) ->
     with engine.errors():
         if entity.external or not ingest:
             pinned = pin_table(engine, engine.project.reference_to(entity))
-            return pinned.token if pinned else None
+            # After a restore, a write may take a version that an earlier one had. Its time differs.
+            return fingerprint(pinned.token, pinned.written_at) if pinned else None
         if ingest.contract.source.format in ("kafka", "delta"):
             position = read_source_position(engine, ingest)
             return fingerprint(position) if position else None

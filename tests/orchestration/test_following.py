@@ -1,7 +1,9 @@
 """The graph follows a table's change by any door, and an edit unsyncs all that is below it."""
 
+import fcntl
 import json
 import shutil
+from pathlib import Path
 
 import dagster as dg
 import pytest
@@ -14,8 +16,9 @@ from dkops_assets import TableWriter, build_definitions
 from dkops_assets.errors import StateError
 from dkops_assets.operations import source_tokens
 from dkops_assets.orchestration.display.landing import FROM_LEDGER_TAG
+from dkops_assets.orchestration.sensors import pending_deliveries
 from dkops_assets.runner.flow_run import FlowRun
-from dkops_assets.tables.lock import ERASURE_LOCK, locked
+from dkops_assets.tables.lock import ERASURE_LOCK, is_locked, locked
 from tests.orchestration.support import Daemon, execute, key, selected, write_elsewhere
 from tests.support import Shop, jsonl
 
@@ -47,6 +50,24 @@ def follow(daemon):
 
 def reload(daemon, shop):
     daemon.definitions = build_definitions(shop.root)
+
+
+def fail_after_write(_):
+    """Takes the place of `FlowRun.remember_contract`, which a step calls once it has written."""
+    raise StateError("The step fails after its write.")
+
+
+def restore(backup, folder):
+    shutil.rmtree(folder)
+    shutil.copytree(backup, folder)
+
+
+def failed_checks(daemon):
+    """The reasons of the checks that the landing sensor fails in two ticks, by the check's name."""
+    events = [event for _ in range(2) for event in daemon.tick("landing_sensor").asset_events]
+    return {
+        event.check_name: event.metadata["reason"].value for event in events if not event.passed
+    }
 
 
 def export(shop, source, path="../out/top.json"):
@@ -108,19 +129,103 @@ def test_a_table_that_is_restored_from_a_backup_is_recorded(shop, instance, daem
     shutil.copytree(shop.root / ".lake", tmp_path / "backup")
     shop.land("o/3.json", jsonl({"id": 3}))
     follow(daemon)
-    shutil.rmtree(shop.root / ".lake")
-    shutil.copytree(tmp_path / "backup", shop.root / ".lake")
+    restore(tmp_path / "backup", shop.root / ".lake")
     assert daemon.deliveries() == {"bronze_o"}
     assert shown(instance, "bronze_o")["dagster/row_count"] == 2
     assert follow(daemon) == {"bronze_o"}
     assert shown(instance, "bronze_o")["dagster/row_count"] == 3
 
 
-def test_what_a_step_wrote_before_it_failed_does_not_turn_it_green(shop, instance, monkeypatch):
-    def fail(_):
-        raise StateError("The step fails after its write.")
+def test_a_backup_with_the_same_version_and_other_rows_is_recorded(
+    shop, instance, daemon, tmp_path
+):
+    lake = shop.root / ".lake"
+    shutil.copytree(lake, tmp_path / "before")
+    shop.cli("retract", "bronze_o", "--file", "1.json")
+    shutil.copytree(lake, tmp_path / "without_1")
+    restore(tmp_path / "before", lake)
+    shop.cli("retract", "bronze_o", "--file", "2.json")
+    follow(daemon)
+    version = shop.delta("bronze_o").version()
 
-    monkeypatch.setattr(FlowRun, "remember_contract", fail)
+    restore(tmp_path / "without_1", lake)
+    assert shop.delta("bronze_o").version() == version
+    assert follow(daemon) == {"bronze_o"}
+
+
+def test_a_backup_whose_last_write_was_a_failed_steps_is_recorded(
+    shop, daemon, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(pending_deliveries, "_FIRST_RETRY_SECONDS", 0)
+    shop.land("o/3.json", jsonl({"id": 3}))
+    daemon.deliveries()
+    with monkeypatch.context() as patch:
+        patch.setattr(FlowRun, "remember_contract", fail_after_write)
+        assert not daemon.launch(daemon.request()).success
+    follow(daemon)
+    shutil.copytree(shop.root / ".lake", tmp_path / "backup")
+    shop.land("o/4.json", jsonl({"id": 4}))
+    follow(daemon)
+
+    restore(tmp_path / "backup", shop.root / ".lake")
+    assert follow(daemon) == {"bronze_o"}
+    assert shop.rows("bronze_o", "id") == [(1,), (2,), (3,), (4,)]
+
+
+def test_a_source_that_is_restored_and_written_again_is_a_delivery(shop, instance, tmp_path):
+    shop.table("gold", "model", "id LONG")
+    write_elsewhere(shop, "gold_model", 1)
+    shutil.copytree(shop.location("gold_model"), tmp_path / "backup")
+    write_elsewhere(shop, "gold_model", 2)
+    daemon = Daemon(shop, instance)
+    assert daemon.deliveries() == {"gold_model"}
+    restore(tmp_path / "backup", shop.location("gold_model"))
+    write_elsewhere(shop, "gold_model", 3)
+    assert daemon.deliveries() == {"gold_model"}
+
+
+def test_a_lost_table_fails_a_check_and_starts_no_run_until_it_is_back(shop, daemon, tmp_path):
+    table = Path(shop.location("bronze_o"))
+    table.rename(tmp_path / "aside")
+    assert "has been deleted" in failed_checks(daemon)["schema"]
+    assert (daemon.deliveries(), daemon.request()) == (set(), None)
+    (tmp_path / "aside").rename(table)
+    assert follow(daemon) == {"bronze_o"}
+
+    max(table.glob("_delta_log/0*.json")).write_text("")
+    assert "is damaged" in failed_checks(daemon)["schema"]
+    assert daemon.request() is None
+
+    shutil.rmtree(table)
+    assert "has been deleted" in failed_checks(daemon)["schema"]
+    assert execute(daemon.definitions, daemon.instance).success
+    assert (daemon.deliveries(), daemon.request()) == (set(), None)
+
+    # The location has not loaded the edit after which the table is dropped.
+    for contract in ("ingestion/batch/o.json", "tables/bronze/o.json"):
+        (shop.root / contract).unlink()
+    shop.bronze("other", "id LONG")
+    shutil.rmtree(table)
+    assert (daemon.deliveries(), daemon.request()) == (set(), None)
+
+
+def test_two_who_ask_for_a_lock_at_once_see_no_writer(shop, daemon):
+    [file] = shop.root.glob(".lake/**/_locks/shop.bronze_o.lock")
+    with file.open("rb") as other_probe:
+        fcntl.flock(other_probe, fcntl.LOCK_SH)
+        assert not is_locked(shop.project().settings, "shop.bronze_o")
+
+
+def test_a_delivery_is_retracted_from_a_file_that_deltalake_has_compacted(shop, daemon):
+    shop.land("o/3.json", jsonl({"id": 3}))
+    follow(daemon)
+    shop.delta("bronze_o").optimize.compact()
+    shop.cli("retract", "bronze_o", "--file", "2.json")
+    assert shop.rows("bronze_o", "id") == [(1,), (3,)]
+
+
+def test_what_a_step_wrote_before_it_failed_does_not_turn_it_green(shop, instance, monkeypatch):
+    monkeypatch.setattr(FlowRun, "remember_contract", fail_after_write)
     shop.bronze("o", "id LONG")
     shop.land("o/1.json", jsonl({"id": 1}))
     daemon = Daemon(shop, instance)
@@ -357,3 +462,60 @@ def test_deferred_tables_end_up_synced(shop, instance):
         assert execute(daemon.definitions, instance, [key("gold_count")]).success
         assert "gold_twice" in follow(daemon)
         assert unsynced(daemon) == set()
+
+
+@pytest.mark.long
+@pytest.mark.spark
+def test_a_deferring_environment_follows_a_flow_without_inputs(shop, instance):
+    environments = {
+        "prod": {"paths": {"lake": "prod"}},
+        "dev": {"defer_to": "prod", "paths": {"lake": "dev"}},
+    }
+    shop.write("dkops.yaml", {"default_env": "prod", "environments": environments})
+    shop.gold("rate", [], "n LONG", "select 1L n")
+    shop.run()
+    export(shop, "gold_rate")
+    daemon = Daemon(shop, instance, env="dev")
+    assert follow(daemon) == {"gold_rate", "site"}
+
+    shop.write("flows/gold/rate/query.sql", "select 2L n")
+    shop.run("gold_rate")
+    daemon.definitions = build_definitions(shop.root, env="dev")
+    assert follow(daemon) == {"gold_rate", "site"}
+    assert json.loads((shop.root / "out/top.json").read_text()) == [{"n": 2}]
+
+
+@pytest.mark.long
+@pytest.mark.spark
+def test_a_retraction_crosses_a_view_into_another_code_location(tmp_path, instance):
+    project = Shop(tmp_path)
+    project.write("dkops.yaml", {"domains": ["sales", "ads"]})
+    project.write("governance.yaml", {"rules": {"layer_order": "off", "gold_is_thin": "off"}})
+    sales, ads = Shop(tmp_path / "sales"), Shop(tmp_path / "ads")
+    sales.bronze("o", "id LONG")
+    sales.gold("v", ["bronze_o"], "id LONG", "select id from bronze_o", mode="view")
+    ads.gold(
+        "n", [{"entity": "gold_v", "domain": "sales"}], "n LONG", "select count(*) n from gold_v"
+    )
+    project.land("o/1.json", jsonl({"id": 1}))
+    project.land("o/2.json", jsonl({"id": 2}))
+    daemons = {domain: Daemon(project, instance, domain=domain) for domain in ("ads", "sales")}
+
+    def run_what_is_due():
+        assets = set()
+        for domain, daemon in daemons.items():
+            if domain == "sales":
+                for _ in range(2):
+                    daemon.tick("sales_landing_sensor")
+            request = daemon.request(f"{domain}_delivery_sensor")
+            if request:
+                assert daemon.launch(request).success
+                assets |= selected(request)
+        return assets
+
+    assert [run_what_is_due() for _ in range(3)] == [{"bronze_o", "gold_v"}, {"gold_n"}, set()]
+    project.cli("retract", "bronze_o", "--file", "2.json")
+    run_what_is_due()
+    assert project.rows("gold_n", "n") == [(1,)]
+    run_what_is_due()
+    assert (run_what_is_due(), unsynced(daemons["ads"])) == (set(), set())

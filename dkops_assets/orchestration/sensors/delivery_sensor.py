@@ -73,7 +73,8 @@ def build_delivery_sensor(scope: Scope) -> dg.SensorDefinition:
     """Return the sensor that requests a run of all that is downstream of a new delivery."""
     interval = scope.project.settings.environment.sensor_seconds("landing")
     # With no other location's table to look at, an idle tick reads only Dagster's records.
-    if all(source.defined_here for source in scope.sources):
+    sources = _list_sources(scope)
+    if all(source.defined_here for source in sources.values()):
         interval = min(interval, _LONGEST_DELIVERY_INTERVAL)
     assets = [scope.asset_key(key) for key in scope.runnable]
     get_readers = cache(partial(list_readers, scope))  # `dkops run` must not pay for them.
@@ -89,14 +90,31 @@ def build_delivery_sensor(scope: Scope) -> dg.SensorDefinition:
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def delivery_sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        return _request_due_run(context, scope, get_readers(), current_contracts)
+        return _request_due_run(context, scope, sources, get_readers(), current_contracts)
 
     return delivery_sensor
+
+
+def _list_sources(scope: Scope) -> dict[str, WatchedSource]:
+    """Return the sources that have something downstream, by their name in the cursor.
+
+    Under `defer_to`, those include the other environment's tables of the flows that read nothing,
+    since no feed's token covers them.
+    """
+    sources = {source.name: source for source in scope.sources if source.downstream}
+    other_env = scope.project.settings.environment.defer_to
+    for key, entity in scope.flows.items():
+        if other_env and not entity.kind.ingest and not entity.dependencies:
+            downstream = scope.find_downstream([key])
+            source = WatchedSource(scope.asset_key(key), entity, downstream, defined_here=False)
+            sources[f"{source.name} in {other_env}"] = source  # The plain name is the reader's.
+    return sources
 
 
 def _request_due_run(
     context: dg.SensorEvaluationContext,
     scope: Scope,
+    sources: dict[str, WatchedSource],
     readers: dict[str, Reader],
     current_contracts: CurrentContracts,
 ) -> dg.SensorResult:
@@ -106,7 +124,6 @@ def _request_due_run(
     sources' last deliveries under "landed", and the run that it waits for under "running".
     """
     instance = context.instance
-    sources = {source.name: source for source in scope.sources if source.downstream}
     stored = json.loads(context.cursor or "{}")
     stored_progress = stored.get("feeds", {})
     pending = PendingDeliveries(

@@ -136,14 +136,18 @@ class ReaderSurvey:
         return sorted(events, key=lambda event: event.storage_id)
 
     def _has_run_after_inputs(self, reader: Reader) -> bool:
-        """Tell whether a reader's last run wrote each of its inputs, or began after it was written.
+        """Tell whether a reader's last run wrote each input first, or began after it was written.
 
         That is so after every whole run, and spares a look at the lake.
         """
         own = self.events.get(reader.asset)
         if not own or not own.run_id:
             return False
-        others = [event for event in self._list_events(reader) if event.run_id != own.run_id]
+        events = self._list_events(reader)
+        # A run that leaves out the view between two tables may write them in either order.
+        if events[-1].storage_id != own.storage_id:
+            return False
+        others = [event for event in events if event.run_id != own.run_id]
         if not others:
             return True
         if own.run_id not in self._start_times:

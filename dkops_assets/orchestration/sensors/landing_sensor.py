@@ -15,7 +15,11 @@ import dagster as dg
 
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity
-from dkops_assets.operations.source_tokens import compute_source_token, compute_table_token
+from dkops_assets.operations.source_tokens import (
+    compute_source_token,
+    compute_table_token,
+    is_history_replaced,
+)
 from dkops_assets.orchestration.health.current_contracts import CurrentContracts
 from dkops_assets.orchestration.repairs.advice import word_for_ui
 from dkops_assets.orchestration.scope import Scope, WatchedSource
@@ -25,7 +29,7 @@ from dkops_assets.orchestration.sensors.pending_deliveries import (
     SourceWatch,
     to_stored_fields,
 )
-from dkops_assets.orchestration.sensors.table_changes import TableRecorder
+from dkops_assets.orchestration.sensors.table_changes import TableEvent, TableRecorder
 from dkops_assets.orchestration.sensors.tick_budget import TICK_SECONDS, Looks
 
 # The part of a tick in which tokens are read. The rest is for describing what has changed.
@@ -81,18 +85,21 @@ def _record_changes(
     watches = {name: SourceWatch(**stored.get(name, {})) for name in (*sources, *tables)}
     tokens = _read_tokens(engine, looks, sources, tables, watches)
     now = time.time()
+    for name in tables.keys() & tokens.keys():
+        if is_history_replaced(watches[name].seen, tokens[name]):
+            watches[name].doubted_at = now
     changed = {
         name for name, token in tokens.items() if watches[name].observe(token, now, patience)
     }
 
     delivered = [source for name, source in sources.items() if name in changed]
     displays = recorder.describe_sources(delivered)
-    events = []
+    events: list[TableEvent] = []
     for source in delivered:
         metadata = {"state": tokens[source.name]} | displays.get(source.name, {})
         events.append(dg.AssetMaterialization(source.asset, metadata=metadata))
     changed_tables = {name: entity for name, entity in tables.items() if name in changed}
-    table_events, postponed = recorder.record(changed_tables)
+    table_events, postponed = recorder.record(changed_tables, watches)
     events += table_events
     for name in postponed:
         watches[name].postpone(now - patience)

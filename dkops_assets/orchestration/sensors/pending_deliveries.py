@@ -26,10 +26,13 @@ class SourceWatch:
     Attributes:
         seen: The source's token at the last look. None if it was empty.
         changed_at: The time of the first change that is not recorded as a delivery yet.
+        doubted_at: When one of our tables was found lost or replaced. A materialization from before
+            then is out of date, whichever version it names.
     """
 
     seen: str | None = None
     changed_at: float | None = None
+    doubted_at: float = 0
 
     def observe(self, token: str | None, now: float, patience: float = RESTLESS_SECONDS) -> bool:
         """Take note of a source's token, and return whether to record a delivery now.

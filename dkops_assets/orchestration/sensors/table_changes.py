@@ -3,8 +3,12 @@
 Such a change comes from a command in a terminal, a repair job, a TableWriter, a restore, or a run
 in another Dagster instance. `landing_sensor.py` calls this for the tables whose token has changed.
 The delivery sensor then runs the table's own step, which reports its checks, and all below it.
+
+A table that is deleted or damaged fails its `schema` check instead. That starts no run, because
+someone may be in the middle of restoring the table.
 """
 
+import time
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Literal
@@ -16,6 +20,9 @@ from dkops_assets.graph.model import Entity
 from dkops_assets.operations.progress import is_being_written
 from dkops_assets.orchestration.display.tables import describe_stored_table
 from dkops_assets.orchestration.health.current_contracts import CurrentContracts
+from dkops_assets.orchestration.names import dagster_check_names
+from dkops_assets.orchestration.repairs.advice import word_for_ui
+from dkops_assets.orchestration.results import build_check_evaluation
 from dkops_assets.orchestration.scope import Scope, WatchedSource
 from dkops_assets.orchestration.sensors.history import (
     CODE_VERSION_TAG,
@@ -28,9 +35,14 @@ from dkops_assets.orchestration.sensors.history import (
     read_tags,
     was_failing_step_running,
 )
+from dkops_assets.orchestration.sensors.pending_deliveries import SourceWatch
 from dkops_assets.orchestration.sensors.tick_budget import Looks
 from dkops_assets.orchestration.specs import format_data_version
-from dkops_assets.tables.snapshot import open_table
+from dkops_assets.tables.snapshot import Snapshot, open_table
+from dkops_assets.tables.upkeep.damage import DamagedTable
+from dkops_assets.validation.outcome import SCHEMA, CheckResult
+
+TableEvent = dg.AssetMaterialization | dg.AssetCheckEvaluation
 
 # The `status` in the metadata of a materialization that no run has made.
 _STATUS = "changed outside a run"
@@ -50,16 +62,20 @@ class _Change:
     metadata: dict[str, Any]
 
 
+@dataclass(frozen=True)
+class _Loss:
+    """A table that Dagster shows as materialized, and that is deleted or damaged."""
+
+    message: str
+
+
 def _find_unrecorded_change(
-    engine: Engine, entity: Entity, last: dg.EventLogRecord | None
+    entity: Entity, table: Snapshot, last: dg.EventLogRecord | None
 ) -> float | None:
     """Return when a table or its quarantine changed, if its last materialization lacks the change.
 
-    A compaction is no change, and neither is the absence of a table.
+    A compaction is no change.
     """
-    table = open_table(engine, entity.place)
-    if not table:
-        return None
     written = table.last_change
     written_at = written.at.timestamp()
     if not last:
@@ -70,7 +86,7 @@ def _find_unrecorded_change(
     is_same_version = version is not None and written.version <= version <= table.version
     if not is_same_version or written_at > last.timestamp:
         return written_at
-    quarantine = open_table(engine, entity.quarantine)
+    quarantine = open_table(table.engine, entity.quarantine)
     if quarantine and read_count(last, "rows_in_quarantine") not in (None, quarantine.row_count):
         return quarantine.last_change.at.timestamp()
     return None
@@ -108,14 +124,17 @@ class TableRecorder:
                 works[source.name] = partial(self._describe, entity)
         return self._looks.take(works)
 
-    def record(self, tables: dict[str, Entity]) -> tuple[list[dg.AssetMaterialization], set[str]]:
-        """Return a materialization of each of these tables whose last one is out of date.
+    def record(
+        self, tables: dict[str, Entity], watches: dict[str, SourceWatch]
+    ) -> tuple[list[TableEvent], set[str]]:
+        """Return an event for each of these tables whose last materialization is out of date.
 
         Args:
             tables: The tables whose token has changed, inputs first, by their asset key as text.
+            watches: What the sensor knows of each. This keeps their `doubted_at`.
 
         Returns:
-            The materializations, and the names of the tables that the next tick must look at again:
+            The events, and the names of the tables that the next tick must look at again:
             those that something is still writing, and those that did not answer.
         """
         if not tables:
@@ -125,7 +144,7 @@ class TableRecorder:
         busy = find_assets_of_live_runs(instance)
         before = read_last_materializations(instance, assets.values())
         works = {
-            name: partial(self._inspect, entity, before.get(assets[name]))
+            name: partial(self._inspect, entity, before.get(assets[name]), watches[name].doubted_at)
             for name, entity in tables.items()
             if assets[name] not in busy
         }
@@ -134,7 +153,7 @@ class TableRecorder:
         # Looking took time, in which a run may have come, and recorded a later state.
         busy = find_assets_of_live_runs(instance)
         after = read_last_materializations(instance, assets.values())
-        events = []
+        events: list[TableEvent] = []
         postponed = set()
         for name, entity in tables.items():
             asset = assets[name]
@@ -142,26 +161,70 @@ class TableRecorder:
             is_overtaken = _identify(before.get(asset)) != _identify(after.get(asset))
             if change == "busy" or asset in busy or is_overtaken:
                 postponed.add(name)
-            elif isinstance(change, _Change) and not self._is_work_of_failed_step(entity, change):
-                tags = _build_tags(change, after.get(asset))
+                continue
+            watches[name].doubted_at = 0
+            last = after.get(asset)
+            if isinstance(change, _Loss):
+                watches[name].doubted_at = time.time()
+                events.append(self._build_failed_check(entity, change))
+            elif change and not self._is_work_of_failed_step(entity, change, last):
+                tags = _build_tags(change, last)
                 events.append(dg.AssetMaterialization(asset, metadata=change.metadata, tags=tags))
         return events, postponed
 
     def _inspect(
-        self, entity: Entity, last: dg.EventLogRecord | None
-    ) -> _Change | Literal["busy"] | None:
-        """Return a table's unrecorded change, None if it has none, or "busy" if it has a writer."""
+        self, entity: Entity, last: dg.EventLogRecord | None, doubted_at: float
+    ) -> _Change | _Loss | Literal["busy"] | None:
+        """Return a table's unrecorded change, None if it has none, or "busy" if it has a writer.
+
+        Args:
+            last: The table's last materialization. It is not trusted if older than `doubted_at`.
+        """
         engine = self._engine
         with engine.errors_of(entity):
             if is_being_written(engine, entity):
                 return "busy"
-            changed_at = _find_unrecorded_change(engine, entity, last)
+            try:
+                table = open_table(engine, entity.place)
+            except DamagedTable as error:
+                return self._find_loss(entity, last, str(error))
+            if not table:
+                message = (
+                    f"{entity.name}: the table at {entity.place} has been deleted.\n"
+                    "Restore it, or materialize the asset to build it again."
+                )
+                return self._find_loss(entity, last, message)
+            trusted = last if last and last.timestamp > doubted_at else None
+            changed_at = _find_unrecorded_change(entity, table, trusted)
             if changed_at is None:
                 return None
         metadata = {"status": _STATUS} | self._describe(entity)
         if "delta_version" not in metadata:  # The table was deleted meanwhile.
             return None
         return _Change(changed_at, metadata)
+
+    def _find_loss(
+        self, entity: Entity, last: dg.EventLogRecord | None, message: str
+    ) -> _Loss | None:
+        """Return the loss of a table that cannot be opened, unless none is expected at its place.
+
+        None is expected before the first write, or after an edit that this location has not loaded
+        has removed, moved or deferred the table.
+        """
+        if not last or read_count(last, "delta_version") is None:
+            return None
+        current = self._current_engine.project
+        edited = current.graph.entities.get(entity.key)
+        is_moved = not edited or edited.is_view or edited.place != entity.place
+        if not current.unloadable and (is_moved or current.is_deferred(entity)):
+            return None
+        return _Loss(message)
+
+    def _build_failed_check(self, entity: Entity, loss: _Loss) -> dg.AssetCheckEvaluation:
+        """Return the failure of a table's `schema` check, which tells of the table's loss."""
+        check = CheckResult(SCHEMA, passed=False, message=word_for_ui(self._scope, loss.message))
+        name = dagster_check_names(entity)[SCHEMA]
+        return build_check_evaluation(self._scope.asset_key(entity.key), name, check)
 
     def _describe(self, entity: Entity) -> dict[str, Any]:
         """Return what Dagster shows of a table, under the contracts as they are on disk now.
@@ -186,8 +249,13 @@ class TableRecorder:
         if "_current_engine" in vars(self):
             self._current_engine.close()
 
-    def _is_work_of_failed_step(self, entity: Entity, change: _Change) -> bool:
+    def _is_work_of_failed_step(
+        self, entity: Entity, change: _Change, last: dg.EventLogRecord | None
+    ) -> bool:
         """Tell whether a step made the change, and then failed. Its asset must stay red."""
+        # A write from before the last materialization has come back with a backup.
+        if last and change.at < last.timestamp:
+            return False
         step = self._scope.names.op_name(entity.key)
         return was_failing_step_running(self._context.instance, step, change.at)
 
