@@ -468,13 +468,13 @@ def test_deferred_tables_end_up_synced(shop, instance):
 @pytest.mark.spark
 def test_a_deferring_environment_follows_a_flow_without_inputs(shop, instance):
     environments = {
-        "prod": {"paths": {"lake": "prod"}},
-        "dev": {"defer_to": "prod", "paths": {"lake": "dev"}},
+        "prod": {"paths": {"lake": "prod", "site": "www"}},
+        "dev": {"defer_to": "prod", "paths": {"lake": "dev", "site": "out"}},
     }
     shop.write("dkops.yaml", {"default_env": "prod", "environments": environments})
     shop.gold("rate", [], "n LONG", "select 1L n")
     shop.run()
-    export(shop, "gold_rate")
+    export(shop, "gold_rate", "{path.site}/top.json")
     daemon = Daemon(shop, instance, env="dev")
     assert follow(daemon) == {"gold_rate", "site"}
 

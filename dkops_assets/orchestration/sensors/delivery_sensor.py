@@ -21,7 +21,6 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Key
 from dkops_assets.operations.source_tokens import compute_source_token
 from dkops_assets.orchestration.display.landing import is_from_ledger
-from dkops_assets.orchestration.health.current_contracts import CurrentContracts
 from dkops_assets.orchestration.names import short_hash
 from dkops_assets.orchestration.repairs.advice import word_for_ui
 from dkops_assets.orchestration.resources import RUN_RESOURCE
@@ -78,7 +77,6 @@ def build_delivery_sensor(scope: Scope) -> dg.SensorDefinition:
         interval = min(interval, _LONGEST_DELIVERY_INTERVAL)
     assets = [scope.asset_key(key) for key in scope.runnable]
     get_readers = cache(partial(list_readers, scope))  # `dkops run` must not pay for them.
-    current_contracts = CurrentContracts(scope.project)
 
     @dg.sensor(
         name=scope.qualify_name("delivery_sensor"),
@@ -90,7 +88,7 @@ def build_delivery_sensor(scope: Scope) -> dg.SensorDefinition:
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def delivery_sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        return _request_due_run(context, scope, sources, get_readers(), current_contracts)
+        return _request_due_run(context, scope, sources, get_readers())
 
     return delivery_sensor
 
@@ -116,7 +114,6 @@ def _request_due_run(
     scope: Scope,
     sources: dict[str, WatchedSource],
     readers: dict[str, Reader],
-    current_contracts: CurrentContracts,
 ) -> dg.SensorResult:
     """Request one run for all sources and readers that are due, once the last run is over.
 
@@ -146,7 +143,7 @@ def _request_due_run(
     problems = looks.log_problems(context.log)
     now = time.time()
     wanted = [name for name in levels if pending.is_due(name, levels[name], contracts, now)]
-    doomed = _find_doomed(scope, sources, readers, wanted, current_contracts)
+    doomed = _find_doomed(scope, sources, readers, wanted)
     runnable_levels = {name: levels[name] for name in wanted if name not in doomed}
     due = pending.find_due(runnable_levels, contracts, now)
     cursor: dict[str, Any] = {
@@ -170,11 +167,7 @@ def _request_due_run(
 
 
 def _find_doomed(
-    scope: Scope,
-    sources: dict[str, WatchedSource],
-    readers: dict[str, Reader],
-    names: list[str],
-    current_contracts: CurrentContracts,
+    scope: Scope, sources: dict[str, WatchedSource], readers: dict[str, Reader], names: list[str]
 ) -> list[str]:
     """Return those of some sources and readers whose run would fail in every step.
 
@@ -182,7 +175,7 @@ def _find_doomed(
     """
     if not names:
         return []
-    broken = current_contracts.load().unloadable
+    broken = scope.current_contracts.load().unloadable
     if not broken:
         return []
     stopped = scope.find_downstream(

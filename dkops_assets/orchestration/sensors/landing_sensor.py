@@ -20,7 +20,6 @@ from dkops_assets.operations.source_tokens import (
     compute_table_token,
     is_history_replaced,
 )
-from dkops_assets.orchestration.health.current_contracts import CurrentContracts
 from dkops_assets.orchestration.repairs.advice import word_for_ui
 from dkops_assets.orchestration.scope import Scope, WatchedSource
 from dkops_assets.orchestration.sensors.pending_deliveries import (
@@ -41,7 +40,6 @@ def build_landing_sensor(scope: Scope) -> dg.SensorDefinition:
     interval = scope.project.settings.environment.sensor_seconds("landing")
     # With long intervals, a change is recorded at once: a second look would come too late.
     patience = RESTLESS_SECONDS if interval < RESTLESS_SECONDS else 0
-    contracts = CurrentContracts(scope.project)
 
     @dg.sensor(
         name=scope.qualify_name("landing_sensor"),
@@ -55,7 +53,7 @@ def build_landing_sensor(scope: Scope) -> dg.SensorDefinition:
     def landing_sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         engine = Engine(scope.project)
         looks = Looks(partial(word_for_ui, scope), TICK_SECONDS)
-        recorder = TableRecorder(context, scope, engine, looks, contracts)
+        recorder = TableRecorder(context, scope, engine, looks)
         with closing(engine), closing(recorder):
             return _record_changes(context, scope, engine, looks, recorder, patience)
 

@@ -19,7 +19,6 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity
 from dkops_assets.operations.progress import is_being_written
 from dkops_assets.orchestration.display.tables import describe_stored_table
-from dkops_assets.orchestration.health.current_contracts import CurrentContracts
 from dkops_assets.orchestration.names import dagster_check_names
 from dkops_assets.orchestration.repairs.advice import word_for_ui
 from dkops_assets.orchestration.results import build_check_evaluation
@@ -97,22 +96,15 @@ class TableRecorder:
 
     Args:
         looks: The tick's time, and its list of problems.
-        contracts: Gives the project as it is on disk now.
     """
 
     def __init__(
-        self,
-        context: dg.SensorEvaluationContext,
-        scope: Scope,
-        engine: Engine,
-        looks: Looks,
-        contracts: CurrentContracts,
+        self, context: dg.SensorEvaluationContext, scope: Scope, engine: Engine, looks: Looks
     ) -> None:
         self._context = context
         self._scope = scope
         self._engine = engine
         self._looks = looks
-        self._contracts = contracts
 
     def describe_sources(self, sources: list[WatchedSource]) -> dict[str, dict[str, Any]]:
         """Return the metadata of those sources that are tables which our users' own code fills."""
@@ -242,7 +234,7 @@ class TableRecorder:
     @cached_property
     def _current_engine(self) -> Engine:
         """An engine on today's contracts, which a tick loads only if it has a table to describe."""
-        return Engine(self._contracts.load())
+        return Engine(self._scope.current_contracts.load())
 
     def close(self) -> None:
         """Release what describing the tables has opened."""
