@@ -96,8 +96,6 @@ def plan_delivery(
         staged = staged.restage(replace(staged.plan, keeps_records=True))
     _remember_readings(staged, provenance)
 
-    undeclared_warnings = _describe_undeclared_columns(staged, provenance)
-    yield Remarks(warnings=undeclared_warnings)
     yield Remarks(warnings=_describe_absent_columns(staged, provenance))
     yield Remarks(warnings=_describe_guessed_date_orders(view, staged, provenance))
 
@@ -112,6 +110,9 @@ def plan_delivery(
     _enforce_limits(view, contract, provenance, staged.members, tally)
     note_breaches(provenance, tally.breaches)
     yield remark_on_rows(tally, verdicts.results)
+    # Only now, as a refused load keeps nothing.
+    undeclared_warnings = _describe_undeclared_columns(staged, provenance)
+    yield Remarks(warnings=undeclared_warnings)
     # `flagged` counts the valid rows that have something in `_rescued_data`.
     if tally.flagged and not undeclared_warnings:
         flagged_rows = format_row_count(tally.flagged)

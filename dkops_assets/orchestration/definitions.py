@@ -139,7 +139,7 @@ def build_scope_definitions(
         sensors=list(_build_sensors(scope)),
         resources={
             SPARK_RESOURCE: spark,
-            IO_MANAGER: DeltaIOManager(spark=spark, names=scope.names),
+            IO_MANAGER: DeltaIOManager(spark=spark, scope=scope),
             RUN_RESOURCE: RunResource(),
         },
         executor=dg.in_process_executor,  # A process for each step would start a JVM for each.

@@ -69,7 +69,10 @@ def _build_maintain_op(scope: Scope, entity: Entity) -> dg.OpDefinition:
                 summary = maintain(engine, entity)
                 context.log.info(engine.settings.redact(summary))
         except DkopsError as error:
-            raise dg.Failure(word_for_ui(scope, f"{entity.key}: {error}")) from None
+            message = f"{entity.key}: {error}"
+            if str(error).startswith(entity.name):
+                message = str(error)
+            raise dg.Failure(word_for_ui(scope, message)) from None
         yield from ()  # The op has no output to store.
 
     return maintain_table

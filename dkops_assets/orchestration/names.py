@@ -16,6 +16,7 @@ from dkops_assets.contracts.names import remove_accents
 from dkops_assets.graph.model import CONSUMERS, Entity, Graph, Key
 from dkops_assets.runner.checks import check_names
 
+RUN_RESOURCE = "dkops_run"  # The key under which users write a run's options in its config.
 LONGEST_TAG = 63  # Dagster's limit for a tag's key, a tag's value and a kind.
 
 _EMAIL = re.compile(r"[A-Za-z0-9][A-Za-z0-9._%+-]*@[A-Za-z0-9.-]+\.[A-Za-z]{2,7}")

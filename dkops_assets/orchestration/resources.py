@@ -24,7 +24,8 @@ from dkops_assets.graph.project import Project
 from dkops_assets.orchestration.health.findings import list_stopping_errors
 from dkops_assets.orchestration.local.parallel_flows import Options, ParallelFlows
 from dkops_assets.orchestration.local.run_plan import find_feeds_to_reload, read_run_plan
-from dkops_assets.orchestration.names import DagsterNames
+from dkops_assets.orchestration.names import RUN_RESOURCE
+from dkops_assets.orchestration.repairs.advice import restate_outcome
 from dkops_assets.orchestration.results import build_check_evaluation, build_outcome_metadata
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.runner.gate import execute_run, fail_run
@@ -45,7 +46,6 @@ from dkops_assets.validation.outcome import SCHEMA, CheckResult, Outcome
 # The keys of the resources, which users write in run configuration and in their own assets.
 IO_MANAGER = "dkops_io"
 SPARK_RESOURCE = "dkops_spark"
-RUN_RESOURCE = "dkops_run"
 # The tag of a run that a schedule started. Its value is the cron string.
 SCHEDULE_TAG = "dkops/schedule"
 
@@ -75,6 +75,10 @@ class SparkResource(LazyPySparkResource):
         """
         if None in self.project.unloadable:
             raise dg.Failure("\n".join(map(str, self.project.unloadable[None])))
+        return self.open_engine()
+
+    def open_engine(self) -> Engine:
+        """Return the run's engine whatever cannot be loaded, for a repair, which checks that."""
         if self._engine is None:
             project = _add_spark_conf(self.project, self.spark_config)
             self._engine = Engine(project, verbose=self.verbose)
@@ -192,8 +196,8 @@ class DeltaIOManager(dg.ConfigurableIOManager):
     """
 
     spark: dg.ResourceDependency[SparkResource]
-    # The code location's asset keys, which `map_spec` may have changed. Default: the usual ones.
-    names: dg.ResourceDependency[DagsterNames | None] = None  # type: ignore[assignment]
+    # The code location, whose asset keys `map_spec` may have changed. Default: the whole project.
+    scope: dg.ResourceDependency[Scope | None] = None  # type: ignore[assignment]
 
     def materialize(self, entity: Entity, options: RunOptions) -> Outcome:
         """Run the flow of an asset that was built from contracts, and return the outcome.
@@ -228,6 +232,7 @@ class DeltaIOManager(dg.ConfigurableIOManager):
                 outcome = execute_run(
                     run, lambda: write_and_check(run, planner), needs_record=False
                 )
+        outcome = restate_outcome(self._get_scope(), outcome)
         for warning in outcome.warnings:
             context.log.warning(warning)
         if outcome.error:
@@ -244,10 +249,13 @@ class DeltaIOManager(dg.ConfigurableIOManager):
         entity = self._find_entity(context.asset_key, contract)
         return TableReader(self.spark.spark_session, self.spark.project, str(entity.key)).read()
 
+    def _get_scope(self) -> Scope:
+        return self.scope or Scope(self.spark.project)
+
     def _find_entity(self, asset: dg.AssetKey, contract: Any) -> Entity:
         """Return an asset's entity: by its key, else by its metadata `contract`, else by name."""
         project = self.spark.project
-        names = self.names or DagsterNames(project.graph)
+        names = self._get_scope().names
         key = names.find_table(asset)
         if key:
             if key not in project.graph.entities:  # Only the outline has this table.
@@ -320,7 +328,9 @@ def _find_flows_that_may_overlap(context: dg.AssetExecutionContext, scope: Scope
     if not plan.steps <= our_steps:
         return []
     keys = [key for key in scope.flows if scope.names.op_name(key) in plan.materializing_steps]
-    return [key for key in keys if not list_stopping_errors(scope.project, scope.flows[key])]
+    if any(list_stopping_errors(scope.project, scope.flows[key]) for key in keys):
+        return []  # Dagster will skip the steps below such a flow, so none may have started.
+    return keys
 
 
 def _find_flows_with_pool_limits(

@@ -1,17 +1,22 @@
 """The jobs retract, accept and reload, and the messages that name them."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from threading import Event
 
 import dagster as dg
 import pytest
 import yaml
 
 from dkops_assets import build_definitions
+from dkops_assets.bronze import delivery
 from dkops_assets.graph import commands
 from dkops_assets.orchestration.local.run_plan import read_run_plan
 from dkops_assets.orchestration.repairs.advice import restate_commands
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.orchestration.sensors.alerts import read_step_errors
+from dkops_assets.runner import table_run
 from tests.orchestration.support import Daemon, execute, key, selected, webhook
 from tests.support import jsonl
 
@@ -122,6 +127,113 @@ def test_a_mistake_elsewhere_stops_no_retraction(shop, instance):
     assert "STRNG" in error_of(instance, result)
     shop.silver("o", "bronze_o", "id LONG")
     assert ids(shop) == []
+
+
+def test_a_broken_policy_stops_only_a_reload_and_a_broken_project_file_all(shop, instance):
+    shop.bronze("o", "id LONG")
+    for id in (1, 2):
+        shop.land(f"o/{id}.json", jsonl({"id": id}))
+    materialize(shop, instance)
+    shop.land("o/2.json", jsonl({"id": 20}))
+    policy = shop.write("governance.yaml", {"rulez": 1})
+    assert repair(shop, instance, "retract", entity="bronze_o", deliveries=[1]).success
+    result = repair(shop, instance, "reload", entity="bronze_o", files="2.json")
+    assert "rulez: unknown key" in error_of(instance, result)
+    policy.unlink()
+    shop.write("dkops.yaml", {"pathz": 1})
+    result = repair(shop, instance, "retract", entity="bronze_o", deliveries=[2])
+    assert "pathz: unknown key" in error_of(instance, result)
+    shop.write("dkops.yaml", {})
+    assert ids(shop) == [2]
+
+
+def test_a_step_that_is_selected_alone_repairs_no_other_table_than_the_config_s(shop, instance):
+    for name in ("o", "other"):
+        shop.bronze(name, "id LONG")
+        shop.land(f"{name}/1.json", jsonl({"id": 1}))
+    materialize(shop, instance)
+    result = (build_definitions(shop.root).resolve_job_def("retract")).execute_in_process(
+        {"ops": {"retract": {"config": {"entity": "bronze_o", "deliveries": [1]}}}},
+        instance=instance,
+        op_selection=["retract_shop__bronze_other"],
+        raise_on_error=False,
+    )
+    assert ids(shop, "bronze_other") == [1]
+    assert "Launch the whole job." in error_of(instance, result)
+
+
+def test_a_retraction_waits_for_a_running_load(shop, instance, monkeypatch):
+    shop.bronze("o", "id LONG")
+    shop.land("o/1.json", jsonl({"id": 1}))
+    materialize(shop, instance)
+    shop.land("o/2.json", jsonl({"id": 2}))
+    is_loading, is_repair_at_lock = Event(), Event()
+    judge, lock = delivery.judge_in_arrow, table_run.locked
+
+    def judge_once_the_repair_has_come(*arguments):
+        is_loading.set()
+        assert is_repair_at_lock.wait(120)
+        return judge(*arguments)
+
+    def announce_and_lock(*arguments):
+        if is_loading.is_set():
+            is_repair_at_lock.set()
+        return lock(*arguments)
+
+    def load():
+        with dg.DagsterInstance.ephemeral() as own_instance:
+            return materialize(shop, own_instance).success
+
+    monkeypatch.setattr(delivery, "judge_in_arrow", judge_once_the_repair_has_come)
+    monkeypatch.setattr(table_run, "locked", announce_and_lock)
+    with ThreadPoolExecutor() as pool:
+        loading = pool.submit(load)
+        assert is_loading.wait(120)
+        # Delivery 2 is the one that is being loaded.
+        assert repair(shop, instance, "retract", entity="bronze_o", deliveries=[2]).success
+        assert loading.result()
+    assert ids(shop) == [1]
+    assert materialize(shop, instance).success and ids(shop) == [1]
+
+
+def test_a_failed_reload_can_be_re_executed_from_its_failure(shop, tmp_path):
+    for name in ("o", "other"):
+        shop.bronze(name, "id LONG")
+    shop.land("o/a.json", jsonl({"id": 1}))
+    shop.land("other/b.json", jsonl({"id": "bad"}))
+    job = dg.build_reconstructable_job(__name__, "build_job", (str(shop.root),))
+    run_config = {"resources": {"dkops_run": {"config": {"reload": "a.json"}}}}
+    (tmp_path / "home").mkdir()
+    with dg.instance_for_test(temp_dir=str(tmp_path / "home")) as instance:
+        failed = dg.execute_job(job, instance, run_config)
+        assert not failed.success
+        shop.land("other/b.json", jsonl({"id": 2}))
+        options = dg.ReexecutionOptions.from_failure(failed.run_id, instance)
+        again = dg.execute_job(job, instance, reexecution_options=options)
+        assert again.success
+        assert read_run_plan(instance, again.run_id).steps == {"shop__bronze_other"}
+    assert (ids(shop), ids(shop, "bronze_other")) == ([1], [2])
+
+
+def build_job(root):
+    """Return the domain's job. Dagster re-executes only a job that it can load by name."""
+    return build_definitions(root).resolve_job_def("run_shop")
+
+
+def test_a_run_says_each_thing_once_and_only_what_happened(shop):
+    shop.bronze("o", "id LONG", on_invalid="quarantine", expect={"min_rows": 2})
+    for id in (1, 2):
+        shop.land(f"o/{id}.json", jsonl({"id": id}, {"id": id}, {"id": "x"}))
+    said = shop.cli("run").output
+    assert said.count("check schema") == 1 and "quarantined in o/1.json, o/2.json" in said
+
+    shop.land("o/3.json", jsonl({"id": 3, "undeclared": 1}))
+    assert "_rescued_data" not in shop.cli("run", status=1).output
+    shop.cli("accept", "bronze_o", "--delivery", "3")
+    assert "so kept in _rescued_data" in shop.cli("run").output
+
+    next(Path(shop.location("bronze_o")).glob("*=*/*.parquet")).unlink()
+    assert "Error: shop.bronze_o is damaged: " in shop.cli("run", status=1).output
 
 
 def test_a_file_of_any_name_is_reloaded_as_advised(shop, instance):

@@ -160,11 +160,20 @@ def _print_problems(invocation: Invocation, report: "RunReport") -> None:
         if outcome.error:
             assets_by_error[outcome.error.removeprefix(name_prefix)].append(key)
     for error, keys in assets_by_error.items():
-        invocation.print_note(f"\nError: {', '.join(map(str, keys))}: {error}")
+        invocation.print_note(f"\nError: {_name_assets_in_error(keys, error)}")
     for problem in report.problems:
         invocation.print_note(f"\n{problem}")
     if report.interrupted:
         invocation.print_note(f"\n{INTERRUPTED}")
+
+
+def _name_assets_in_error(keys: list[Key], error: str) -> str:
+    """Return an error with the assets that it has failed in front, unless it opens with its own."""
+    if len(keys) == 1:
+        name = _short_name(keys[0])
+        if error.startswith((f"{name} is damaged", f"{name}'s quarantine is damaged")):
+            return f"{keys[0]}{error.removeprefix(name)}"
+    return f"{', '.join(map(str, keys))}: {error}"
 
 
 def _collect_warnings(outcome: Outcome) -> list[str]:
@@ -173,7 +182,9 @@ def _collect_warnings(outcome: Outcome) -> list[str]:
     failed_checks = []
     for check in outcome.checks:
         is_new_failure = not check.passed and not check.is_earlier
-        if is_new_failure and check.message not in already_said:
+        # After several deliveries, a check describes the last one, and a warning all of them.
+        has_fuller_warning = f"\ncheck {check.name}: " in already_said
+        if is_new_failure and not has_fuller_warning and check.message not in already_said:
             failed_checks.append(check)
 
     messages = []

@@ -85,7 +85,10 @@ def _maintain_tables(engine: Engine, entities: list[Entity]) -> Iterator[_Mainte
         try:
             yield _MaintenanceResult(entity.key, maintain(engine, entity), failed=False)
         except DkopsError as error:
-            yield _MaintenanceResult(entity.key, f"{entity.name}: {error}", failed=True)
+            message = f"{entity.name}: {error}"
+            if str(error).startswith(entity.name):
+                message = str(error)
+            yield _MaintenanceResult(entity.key, message, failed=True)
 
 
 def _maintain_history(engine: Engine) -> Iterator[_MaintenanceResult]:

@@ -13,6 +13,7 @@ from dkops_assets.graph.model import Consumer, Entity, Key
 from dkops_assets.orchestration.health.findings import judge_governance, list_stopping_errors
 from dkops_assets.orchestration.health.records import is_planned, read_check_records
 from dkops_assets.orchestration.names import dagster_check_names
+from dkops_assets.orchestration.repairs.advice import restate_check
 from dkops_assets.orchestration.results import (
     build_check_evaluation,
     build_check_result,
@@ -41,7 +42,7 @@ def build_governance_check(scope: Scope, subject: Entity | Consumer) -> dg.Asset
         name=scope.names.op_name(subject.node), specs=[build_governance_spec(scope, subject)]
     )
     def governance_check(context: dg.AssetCheckExecutionContext) -> Iterator[Any]:
-        check = judge_governance(scope.project, subject)
+        check = restate_check(scope, judge_governance(scope.project, subject))
         yield build_check_result(scope.asset_key(subject.node), GOVERNANCE, check, advice={})
 
     return governance_check
@@ -54,7 +55,7 @@ def report_governance(
     asset = scope.asset_key(subject.node)
     if dg.AssetCheckKey(asset, GOVERNANCE) not in context.selected_asset_check_keys:
         return
-    check = judge_governance(scope.project, subject)
+    check = restate_check(scope, judge_governance(scope.project, subject))
     if not check.passed and check.severity == "error":
         yield build_check_evaluation(asset, GOVERNANCE, check)
     else:

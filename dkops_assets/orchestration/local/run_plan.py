@@ -48,8 +48,13 @@ def read_run_plan(instance: dg.DagsterInstance, run_id: str) -> RunPlan:
 def find_feeds_to_reload(
     context: dg.AssetExecutionContext, project: Project, glob: str
 ) -> frozenset[Key]:
-    """Return the run's Bronze tables that load files. Raise ContractError if it has none."""
-    steps = read_run_plan(context.instance, context.run.run_id).materializing_steps
+    """Return the run's Bronze tables that load files. Raise ContractError if it has none.
+
+    A re-execution has only the steps that are left, so the runs that it continues count too.
+    """
+    steps: set[str] = set()
+    for run_id in _list_attempts(context.instance, context.run):
+        steps |= read_run_plan(context.instance, run_id).materializing_steps
     names = DagsterNames(project.graph)
     feeds = set()
     for key, entity in project.graph.entities.items():
@@ -62,3 +67,16 @@ def find_feeds_to_reload(
             "table that loads files.\nSelect the table that loaded them too."
         )
     return frozenset(feeds)
+
+
+def _list_attempts(instance: dg.DagsterInstance, run: dg.DagsterRun) -> list[str]:
+    """Return the ids of a run and of the earlier ones that it re-executes with the same options."""
+    options = run.run_config.get("resources")
+    run_ids = [run.run_id]
+    while run.parent_run_id:
+        parent = instance.get_run_by_id(run.parent_run_id)
+        if not parent or parent.run_config.get("resources") != options:
+            break
+        run_ids.append(parent.run_id)
+        run = parent
+    return run_ids

@@ -15,7 +15,7 @@ from typing import Any
 import yaml
 
 from dkops_assets.graph.model import Consumer, Entity, Key
-from dkops_assets.orchestration.resources import RUN_RESOURCE
+from dkops_assets.orchestration.names import RUN_RESOURCE
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.validation.outcome import CheckResult, Outcome
 

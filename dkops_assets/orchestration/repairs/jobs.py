@@ -3,6 +3,7 @@
 A job's first op has the job's name, takes the config, and chooses a Bronze table. After it comes an
 op for each table, of which only the chosen one runs. The repair needs that second op because it
 must be in the table's concurrency pool, and Dagster fixes an op's pool when it is defined.
+Where a table's lock reaches only one host, that pool is all that keeps a flow and a repair apart.
 
 The jobs report no materialization. The sensors notice what has changed, as they do after a command.
 """
@@ -24,7 +25,6 @@ from dkops_assets.operations import deliveries
 from dkops_assets.orchestration.repairs.advice import word_for_ui
 from dkops_assets.orchestration.resources import SPARK_RESOURCE
 from dkops_assets.orchestration.scope import Scope
-from dkops_assets.validation.outcome import Outcome
 
 
 class _TableConfig(dg.Config):
@@ -57,10 +57,11 @@ class _ReloadConfig(_TableConfig):
 
 @dataclass(frozen=True)
 class _Result:
-    """What a repair has to tell: one sentence on what it did, and any warnings."""
+    """What a repair has to tell: any warnings, and one sentence on what it did, or its error."""
 
-    summary: str
     warnings: list[str]
+    summary: str = ""
+    error: str | None = None
 
 
 @dataclass(frozen=True)
@@ -84,28 +85,31 @@ def _retract(engine: Engine, entity: Entity, config: _RetractConfig, run_id: str
     _require_delivery_numbers(engine, entity, config.deliveries)
     request = RetractionRequest(deliveries=tuple(config.deliveries), undo=config.undo)
     outcome = deliveries.retract(engine, entity, request, config.dry_run, run_id)
-    _raise_if_failed(outcome)
+    if outcome.error:
+        return _Result(outcome.warnings, error=outcome.error)
     summary = deliveries.describe_retraction(entity, outcome, config.dry_run, config.undo)
-    return _Result(summary, outcome.warnings)
+    return _Result(outcome.warnings, summary)
 
 
 def _accept(engine: Engine, entity: Entity, config: _AcceptConfig, run_id: str) -> _Result:
     _require_delivery_numbers(engine, entity, config.deliveries)
     outcome = deliveries.accept(engine, entity, config.deliveries, run_id)
-    _raise_if_failed(outcome)
-    return _Result(deliveries.describe_acceptance(outcome), outcome.details["cautions"])
+    if outcome.error:
+        return _Result(outcome.warnings, error=outcome.error)
+    return _Result(outcome.details["cautions"], deliveries.describe_acceptance(outcome))
 
 
 def _reload(engine: Engine, entity: Entity, config: _ReloadConfig, run_id: str) -> _Result:
     if not config.files:
         raise ContractError(f'{entity.name}: "files" is empty. Give a file\'s name, or a glob.')
     outcome = deliveries.reload(engine, entity, config.files, run_id)
-    _raise_if_failed(outcome)
+    if outcome.error:
+        return _Result(outcome.warnings, error=outcome.error)
     summary = (
         f"{entity.name}: {outcome.rows_read:,} row(s) read, {outcome.rows_written:,} written and "
         f"{outcome.rows_quarantined:,} quarantined."
     )
-    return _Result(summary, outcome.warnings)
+    return _Result(outcome.warnings, summary)
 
 
 def _require_delivery_numbers(engine: Engine, entity: Entity, numbers: list[int]) -> None:
@@ -115,11 +119,6 @@ def _require_delivery_numbers(engine: Engine, entity: Entity, numbers: list[int]
             f'{entity.name}: "deliveries" needs one or more numbers from 1 up, as in [3, 4]. '
             f"{files_command(engine.project, entity)} lists the deliveries."
         )
-
-
-def _raise_if_failed(outcome: Outcome) -> None:
-    if outcome.error:
-        raise DkopsError(outcome.error)
 
 
 _REPAIRS = (
@@ -185,7 +184,7 @@ def _build_choosing_op(scope: Scope, repair: _Repair, outputs: dict[Key, str]) -
         required_resource_keys={SPARK_RESOURCE},
     )
     def choose_table(context: dg.OpExecutionContext, config: repair.config) -> Iterator[Any]:  # type: ignore[name-defined]
-        engine = getattr(context.resources, SPARK_RESOURCE).engine
+        engine = getattr(context.resources, SPARK_RESOURCE).open_engine()
         try:
             entity = _find_table(scope, engine, config.entity)
             deliveries.require_file_feed(engine, entity)
@@ -220,18 +219,25 @@ def _build_table_op(scope: Scope, repair: _Repair, key: Key) -> dg.OpDefinition:
         required_resource_keys={SPARK_RESOURCE},
     )
     def repair_table(context: dg.OpExecutionContext) -> Iterator[Any]:
-        engine = getattr(context.resources, SPARK_RESOURCE).engine
+        engine = getattr(context.resources, SPARK_RESOURCE).open_engine()
         # The run has the config even if it repeats only this step, which an output would not.
         config = repair.config(**context.run_config["ops"][repair.name]["config"])  # type: ignore[index]
         try:
-            entity = deliveries.find_table_to_repair(engine.project, str(key))
+            entity = _find_table(scope, engine, config.entity)
+            if entity.key != key:  # The launchpad can select this op without the first one.
+                raise ContractError(
+                    f"Nothing was changed. This step repairs {key}, and the config names "
+                    f"{entity.key}. Launch the whole job."
+                )
             with interruptible():
                 result = repair.perform(engine, entity, config, context.run.run_id)
         except DkopsError as error:
             raise dg.Failure(word_for_ui(scope, str(error))) from None
-        context.log.info(word_for_ui(scope, result.summary))
         for warning in result.warnings:
             context.log.warning(word_for_ui(scope, warning))
+        if result.error:
+            raise dg.Failure(word_for_ui(scope, result.error))
+        context.log.info(word_for_ui(scope, result.summary))
         yield from ()  # The op has no output to store.
 
     return repair_table

@@ -22,6 +22,7 @@ from dkops_assets.orchestration.health.records import (
     read_asset_entries,
     read_check_records,
 )
+from dkops_assets.orchestration.repairs.advice import restate_check
 from dkops_assets.orchestration.resources import RUN_RESOURCE
 from dkops_assets.orchestration.results import build_check_evaluation
 from dkops_assets.orchestration.scope import Scope
@@ -139,7 +140,7 @@ class _GovernanceTick:
         check = judge_governance(self._scope.project, subject, self._current)
         if not _is_error(check) and self._scope.project.is_stand_in(subject):
             return _NEEDS_RELOAD
-        return check
+        return restate_check(self._scope, check)
 
     def _find_last_materialization(self, key: Key) -> dg.EventLogEntry | None:
         entry = self._entries.get(self._scope.asset_key(key))
