@@ -141,9 +141,16 @@ def list_hidden_columns(engine: Engine, entity: Entity) -> set[str]:
 def _find_undeclared_masked_columns(
     engine: Engine, entity: Entity, record: _MaskRecord
 ) -> set[str]:
-    """Return the columns that earlier runs masked, and that no contract here declares today."""
+    """Return the columns that earlier runs masked, and that no contract here declares today.
+
+    Those of a Silver table's sources count too, since its records have all that they still store.
+    """
+    graph = engine.project.graph
     names = {*record.columns, *record.undeclared}
-    for table in engine.project.graph.list_tables_touched(entity):
+    for key in entity.row_sources:
+        if entity.kind.promotion and key in graph.known:
+            names.update(_load_record(engine, graph.known[key]).undeclared)
+    for table in graph.list_tables_touched(entity):
         names -= table.table.masked
     return {name for name in names if not entity.table.column(name)}
 

@@ -202,6 +202,8 @@ def test_a_new_silver_table_shows_no_masked_column_that_left_its_sources_contrac
     metadata = described(shop, "silver_o")
     assert "secret" not in repr(metadata)
     assert cells(metadata["quarantined_rows"], "reason record_number") == [("small: ***", "2")]
+    shown_in_a_terminal = shop.cli("show", "silver_o", "--quarantine").output
+    assert "small" in shown_in_a_terminal and "secret" not in shown_in_a_terminal
 
 
 @pytest.mark.long
