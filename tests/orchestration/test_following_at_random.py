@@ -15,7 +15,8 @@ from dkops_assets.runner.flow_run import FlowRun
 from dkops_assets.runner.materialize import materialize
 from dkops_assets.state.run_options import RunOptions
 from tests.orchestration.support import Daemon, execute, key
-from tests.orchestration.test_following import export, fail_after_write, restore, shown, unsynced
+from tests.orchestration.test_following import export, fail_after_write, shown, unsynced
+from tests.orchestration.test_following_restores import restore
 from tests.support import jsonl
 
 MOST_RUNS_TO_SETTLE = 4

@@ -138,6 +138,10 @@ def _request_due_run(
     with closing(Engine(scope.project)) as engine:
         looks = Looks(partial(word_for_ui, scope), TICK_SECONDS)
         levels = _read_source_levels(engine, looks, sources, landed)
+        for name, level in levels.items():
+            # A flow that is new below a feed lags as a reader, so the others need not run again.
+            if not sources[name].entity.external and sources[name].entity.kind.ingest:
+                pending.ignore_new_downstream(name, level)
         survey = ReaderSurvey(instance, scope, readers)
         levels |= _find_lagging_readers(engine, looks, survey, pending, contracts)
     problems = looks.log_problems(context.log)

@@ -116,6 +116,15 @@ class PendingDeliveries:
         """Tell whether the last failure of a source was one at this level."""
         return (self.sources[name].tried or "").startswith(f"{level} ")
 
+    def ignore_new_downstream(self, name: str, level: str) -> None:
+        """Count a level as handled if its delivery is, and only what is downstream has changed.
+
+        A source's level has two words: the delivery, and a digest of what is downstream.
+        """
+        source = self.sources[name]
+        if source.handled and source.handled.split()[0] == level.split()[0]:
+            source.handled = level
+
     def record_success(self, name: str, level: str) -> None:
         """Note that a run has handled this level of a source, and forget its failures."""
         self.sources[name] = SourceProgress(handled=level)
