@@ -215,7 +215,7 @@ def _report_outcome(
     engine = _get_engine(context)
     shown: dict[str, Any] = {}
     if outcome.status != "failed":
-        shown = describe_or_warn(context, describe_contents, engine, entity)
+        shown = describe_or_warn(context, scope, describe_contents, engine, entity)
         metadata = build_outcome_metadata(outcome) | shown
         # A view has no version, so Dagster derives one from its recipe and its inputs' versions.
         version = None
@@ -226,7 +226,7 @@ def _report_outcome(
             asset_key=asset, value=outcome, metadata=metadata, data_version=version
         )
     elif not outcome.is_outage:
-        shown = describe_or_warn(context, describe_deliveries, engine, entity)
+        shown = describe_or_warn(context, scope, describe_deliveries, engine, entity)
         if shown:  # A materialization would turn the asset green.
             yield dg.AssetObservation(asset, metadata=shown)
 
@@ -256,10 +256,10 @@ def _check_stored_table(context: StepContext, scope: Scope, entity: Entity) -> I
             checks = check_stored(engine, entity, list(selected), findings)
     except DkopsError as error:
         raise dg.Failure(restate_commands(scope, engine.settings.redact(str(error)))) from None
-    shown = describe_or_warn(context, describe_quarantine, engine, entity)
+    shown = describe_or_warn(context, scope, describe_quarantine, engine, entity)
     warning = record_checks(engine, entity.key, checks, context.run.run_id)
     if warning:
-        context.log.warning(warning)
+        context.log.warning(restate_commands(scope, warning))
     for check in checks:
         if check.name in selected:
             restated = restate_check(scope, check)

@@ -17,7 +17,7 @@ from dkops_assets.orchestration.repairs.advice import restate_commands
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.orchestration.sensors.alerts import read_step_errors
 from dkops_assets.runner import table_run
-from tests.orchestration.support import Daemon, execute, key, selected, webhook
+from tests.orchestration.support import Daemon, execute, key, metadata, selected, webhook
 from tests.support import jsonl
 
 
@@ -236,6 +236,36 @@ def test_a_run_says_each_thing_once_and_only_what_happened(shop):
     assert "Error: shop.bronze_o is damaged: " in shop.cli("run", status=1).output
 
 
+def test_the_log_of_a_damaged_table_names_no_command(shop, instance):
+    shop.bronze("o", "id LONG")
+    shop.land("o/1.json", jsonl({"id": 1}))
+    materialize(shop, instance)
+    next(Path(shop.location("bronze_o")).glob("_delta_log/*.json")).write_text("")
+    result = materialize(shop, instance)
+    [warning] = log_of(instance, result)
+    for message in (warning, error_of(instance, result)):
+        assert "full_refresh: true" in message and "`dkops " not in message
+
+
+def test_the_quarantine_s_command_is_named_only_if_the_page_lacks_rows(shop, instance):
+    shop.bronze("o", "id LONG", on_invalid="quarantine")
+    shop.land("o/1.json", jsonl({"id": 1}, {"id": "x"}))
+    assert "show_quarantine" not in metadata(materialize(shop, instance), "bronze_o")
+    shop.land("o/2.json", jsonl(*[{"id": 2}] * 200, *[{"id": "x"}] * 50))
+    shown = metadata(materialize(shop, instance), "bronze_o")
+    assert shown["show_quarantine"] == "dkops show bronze_o --quarantine"
+
+
+def test_a_paused_table_s_snapshot_is_retracted_but_not_reloaded(shop, instance):
+    shop.bronze("o", "id LONG", load_type="full")
+    load_days(shop, instance, {"a.json": 1}, {"a.json": 2})
+    shop.bronze("o", "id LONG", load_type="full", enabled=False)
+    result = repair(shop, instance, "reload", entity="bronze_o", files="*")
+    assert "its flow is paused" in error_of(instance, result)
+    assert repair(shop, instance, "retract", entity="bronze_o", deliveries=[2]).success
+    assert ids(shop) == [1]
+
+
 def test_a_file_of_any_name_is_reloaded_as_advised(shop, instance):
     name = "o/it's a: `b`, --date {año}.json"
     shop.bronze("o", "id LONG")
@@ -330,6 +360,8 @@ def test_a_domain_s_jobs_touch_only_its_own_tables(shop, instance):
             "Run a materialization of shop/silver_o and all its upstream assets.",
         ),
         ("Run it with --full-refresh.", "Run it with `full_refresh: true` in the launchpad."),
+        ("`dkops check` says why.", "The `governance` check says why."),
+        ("Or leave it out with --select.", "Or leave it out of the selection."),
         ("Run `dkops erase --resume`.", None),
         ("Run `dkops retract bronze_o --delivery 1 --env prod`.", None),
         ("Run `dkops run --select elsewhere --full-refresh`.", None),

@@ -71,10 +71,8 @@ def test_a_run_shows_rows_quarantine_and_the_way_out_and_an_idle_one_repeats_no_
     result = execute(build_definitions(shop.root), instance)
     bronze = metadata(result, "bronze_o")
     assert [record.data for record in bronze["preview"].records] == [{"id": "1", "n": "5"}]
-    assert (bronze["rows_in_quarantine"], bronze["show_quarantine"]) == (
-        1,
-        "dkops show bronze_o --quarantine",
-    )
+    assert bronze["rows_in_quarantine"] == len(bronze["quarantined_rows"].records) == 1
+    assert "show_quarantine" not in bronze
     assert "preview" not in metadata(result, "silver_o")
     said = {
         name: value.value for name, value in checks(result)["bronze_o", "schema"].metadata.items()

@@ -14,6 +14,8 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Entity
 from dkops_assets.orchestration.display.tables import DELIVERIES, QUARANTINE_SIZE, QUARANTINED_ROWS
+from dkops_assets.orchestration.repairs.advice import word_for_ui
+from dkops_assets.orchestration.scope import Scope
 from dkops_assets.validation.outcome import GOVERNANCE, SCHEMA, CheckResult
 
 _CheckEvent = TypeVar("_CheckEvent", bound=dg.AssetCheckResult | dg.AssetCheckEvaluation)
@@ -21,6 +23,7 @@ _CheckEvent = TypeVar("_CheckEvent", bound=dg.AssetCheckResult | dg.AssetCheckEv
 
 def describe_or_warn(
     context: dg.AssetExecutionContext | dg.AssetCheckExecutionContext,
+    scope: Scope,
     describe: Callable[[Engine, Entity], dict[str, Any]],
     engine: Engine,
     entity: Entity,
@@ -30,7 +33,7 @@ def describe_or_warn(
         with interruptible():
             return describe(engine, entity)
     except DkopsError as error:
-        context.log.warning(engine.settings.redact(f"{entity.name} cannot be previewed: {error}"))
+        context.log.warning(word_for_ui(scope, f"No preview can be shown. {error}"))
         return {}
 
 

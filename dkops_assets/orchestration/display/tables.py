@@ -58,7 +58,7 @@ def describe_contents(engine: Engine, entity: Entity) -> dict[str, Any]:
     sample = sample_table(engine, entity)
     metadata = describe_deliveries(engine, entity)
     metadata[QUARANTINE_SIZE] = dg.MetadataValue.int(sample.quarantined)
-    if sample.quarantined:
+    if sample.quarantined > len(sample.quarantined_rows):  # Only a terminal shows the others.
         metadata["show_quarantine"] = quarantine_command(engine.project, entity).strip("`")
     if sample.quarantined_rows:
         metadata[QUARANTINED_ROWS] = _build_table(sample.quarantined_rows)

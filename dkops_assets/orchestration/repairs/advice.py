@@ -22,6 +22,7 @@ from dkops_assets.validation.outcome import CheckResult, Outcome
 # The options of `dkops run` that a message may mention outside any command.
 _OPTIONS = {
     "with --reload": "with the job `reload`",
+    "out with --select": "out of the selection",
     "--reload": "`reload`",
     "--full-refresh": "`full_refresh: true` in the launchpad",
     "--date": "`date`",
@@ -119,6 +120,8 @@ def _describe_command(scope: Scope, command: _Command | None) -> str | None:
         return _describe_run(scope, command.options)
     if command.name == "ls":
         return "Dagster's catalog"
+    if command.name == "check":
+        return "the `governance` check"
     key = _find_key(scope, command.arguments[0]) if command.arguments else None
     if not key:
         return None
@@ -179,10 +182,8 @@ def _find_key(scope: Scope, name: str) -> Key | None:
         entity for entity in graph.entities.values() if entity.paused or not entity.external
     ]
     candidates += graph.consumers
-    for candidate in candidates:
-        if name in (candidate.name, str(candidate.node)):
-            return candidate.node
-    return None
+    keys = [found.node for found in candidates if name in (found.name, str(found.node))]
+    return keys[0] if len(keys) == 1 else None  # A name that two domains have says too little.
 
 
 def _format_yaml(run_config: dict[str, Any]) -> str:

@@ -22,6 +22,7 @@ from dkops_assets.errors import ContractError, DkopsError
 from dkops_assets.graph.commands import files_command
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.operations import deliveries
+from dkops_assets.orchestration.names import short_hash, simplify_name
 from dkops_assets.orchestration.repairs.advice import word_for_ui
 from dkops_assets.orchestration.resources import SPARK_RESOURCE
 from dkops_assets.orchestration.scope import Scope
@@ -146,11 +147,12 @@ REPAIR_JOB_NAMES = tuple(repair.name for repair in _REPAIRS)
 
 def build_repair_jobs(scope: Scope) -> Iterator[dg.JobDefinition]:
     """Yield the three jobs, unless the location has no Bronze table of its own."""
-    tables = [
-        entity
-        for entity in scope.entities.values()
-        if entity.kind.ingest and (entity.paused or not entity.external)
-    ]
+    tables = []
+    # A paused table that nothing reads has no asset, but may be repaired like any other.
+    for key, entity in scope.project.graph.known.items():
+        is_own = scope.domain in (None, key.domain) and (entity.paused or not entity.external)
+        if is_own and entity.kind.ingest:
+            tables.append(entity)
     if tables:
         for repair in _REPAIRS:
             yield _build_job(scope, repair, tables)
@@ -158,7 +160,7 @@ def build_repair_jobs(scope: Scope) -> Iterator[dg.JobDefinition]:
 
 def _build_job(scope: Scope, repair: _Repair, tables: list[Entity]) -> dg.JobDefinition:
     """Return a repair's job: the op that chooses a table, and after it an op for each table."""
-    outputs = {table.key: scope.names.op_name(table.key) for table in tables}
+    outputs = {table.key: _name_pool(scope, table.key) for table in tables}
     ops = [_build_choosing_op(scope, repair, outputs)]
     dependencies = {}
     for table in tables:
@@ -168,6 +170,13 @@ def _build_job(scope: Scope, repair: _Repair, tables: list[Entity]) -> dg.JobDef
     # Dagster wants the names of all graphs and ops to differ, and the first op has the job's.
     graph = dg.GraphDefinition(f"{repair.name}_graph", node_defs=ops, dependencies=dependencies)
     return graph.to_job(scope.qualify_name(repair.name), description=repair.description)
+
+
+def _name_pool(scope: Scope, key: Key) -> str:
+    """Return the pool of a table's flow, or a pool of its own if the table is not in the graph."""
+    if key in scope.project.graph.dormant:
+        return f"{simplify_name(key.entity)}_{short_hash(str(key))}"
+    return scope.names.op_name(key)
 
 
 def _build_choosing_op(scope: Scope, repair: _Repair, outputs: dict[Key, str]) -> dg.OpDefinition:
@@ -202,14 +211,14 @@ def _build_choosing_op(scope: Scope, repair: _Repair, outputs: dict[Key, str]) -
 
 def _find_table(scope: Scope, engine: Engine, name: str) -> Entity:
     """Return the entity that a config names. In a location of one domain, its own come first."""
-    if scope.domain and Key(scope.domain, name) in scope.entities:
+    if scope.domain and Key(scope.domain, name) in scope.project.graph.known:
         name = f"{scope.domain}/{name}"
     return deliveries.find_table_to_repair(engine.project, name)
 
 
 def _build_table_op(scope: Scope, repair: _Repair, key: Key) -> dg.OpDefinition:
     """Return the op that repairs one table, in the pool of that table's flow."""
-    pool = scope.names.op_name(key)
+    pool = _name_pool(scope, key)
 
     @dg.op(
         name=f"{repair.name}_{pool}",
