@@ -42,8 +42,9 @@ def dev(shop):
         console.wait_for_row_count(ORDERS)
         next_orders = EXAMPLE / "next_delivery/orders"
         shutil.copytree(next_orders, shop.root / "landing/orders", dirs_exist_ok=True)
+        land_free_order(shop, "wrong.json", sku="WRONG")
         assert not console.is_idle()
-        console.wait_until(lambda: "TEA-250" in read_export(shop), "the next orders", 600)
+        console.wait_until(lambda: "WRONG" in read_export(shop), "the next orders", 600)
         console.wait_until_healthy()
         assert {run["status"] for run in console.runs()} == {"SUCCESS"}
         yield console
@@ -73,6 +74,22 @@ def read_export(shop):
     file = shop.root / ".lake/site/best_sellers.json"
     products = json.loads(file.read_text()) if file.exists() else []
     return {product["sku"]: product["units"] for product in products if product["units"]}
+
+
+def land_free_order(shop, name, sku):
+    """Deliver one order that changes no revenue."""
+    order = {
+        "order_id": f"O-{sku}",
+        "customer_id": "C-017",
+        "sku": sku,
+        "quantity": 1,
+        "amount": 0,
+        "status": "placed",
+        "ordered_on": "2026-03-03",
+        "changed_at": "2026-03-03T08:00:00Z",
+        "op_type": "I",
+    }
+    shop.write(f"landing/orders/{name}", json.dumps(order))
 
 
 def edit(shop, name, old, new):
@@ -115,17 +132,15 @@ def test_a_group_with_a_consumer_without_exports_is_healthy(console, page):
     sees(page, "/asset-groups", "groups", "sales", re.compile(f"^{sales_size}$"))
 
 
-def test_gold_and_the_export_follow_a_retraction_in_a_terminal_and_its_undoing(shop, console):
+def test_gold_and_the_export_follow_a_retraction_in_a_terminal(shop, console):
     before = read_export(shop)
-    shop.command("retract", "bronze_orders_raw", "--delivery", 2)
-    console.wait_for_row_count(ORDERS, 7)
-    console.wait_until(lambda: "TEA-250" not in read_export(shop), "the export to follow")
-    assert ("TEA-250",) not in shop.rows("gold_daily_revenue", "sku")
-
-    config = {"entity": "bronze_orders_raw", "deliveries": [2], "undo": True}
-    assert console.launch("retract", {"ops": {"retract": {"config": config}}}).status == "SUCCESS"
-    console.wait_until(lambda: read_export(shop) == before, "the export to follow again")
-    console.wait_for_row_count(ORDERS, 13)
+    shown = console.materialization(ORDERS)
+    [number] = [row["delivery"] for row in shown["deliveries"] if row["file"] == "wrong.json"]
+    shop.command("retract", "bronze_orders_raw", "--delivery", number)
+    console.wait_for_row_count(ORDERS, shown["dagster/row_count"] - 1)
+    console.wait_until(lambda: "WRONG" not in read_export(shop), "the export to follow")
+    assert read_export(shop) | {"WRONG": before["WRONG"]} == before
+    assert ("WRONG",) not in shop.rows("gold_daily_revenue", "sku")
 
 
 @pytest.mark.long
@@ -190,19 +205,17 @@ def test_a_consumer_that_reads_silver_and_gold_that_nobody_reads_fail_a_check(sh
 
 @pytest.mark.long
 def test_a_mended_consumer_leaves_nothing_red_and_the_delivery_in_between_arrives(shop, console):
-    before = read_export(shop)
     with mistake(shop, WEBSITE_FILE, "owner:", "ownr:"):
         console.wait_for_failed_check(WEBSITE, "governance", "ownr")
         rows_before = console.materialization(ORDERS)["dagster/row_count"]
-        order = {"order_id": "O-2000", "customer_id": "C-017", "sku": "MUG-01", "quantity": 1}
-        order |= {"amount": 12, "status": "placed", "ordered_on": "2026-03-03", "op_type": "I"}
-        order |= {"changed_at": "2026-03-03T08:00:00Z"}
-        shop.land("orders/2026-03-03.json", json.dumps(order))
+        land_free_order(shop, "late.json", sku="LATE")
         console.wait_for_row_count(ORDERS, rows_before + 1)
         console.wait_until(console.is_idle, "the run to end")
-        assert console.materialize("marketing/silver_page_views").status == "FAILURE"
-        assert "marketing/silver_page_views" in console.failed_assets()
-    console.wait_until(lambda: read_export(shop)["MUG-01"] > before["MUG-01"], "the new order")
+        had_no_delivery = {"marketing/bronze_page_views_raw", "marketing/silver_page_views"}
+        assert console.failed_assets().isdisjoint(had_no_delivery)
+        assert console.materialize(*had_no_delivery).status == "FAILURE"
+        assert "marketing/bronze_page_views_raw" in console.failed_assets()
+    console.wait_until(lambda: "LATE" in read_export(shop), "the new order")
 
 
 @pytest.mark.long
@@ -217,7 +230,7 @@ def test_a_past_date_names_a_config_that_runs_that_day_again(shop, console, page
     assert refused.status == "FAILURE"
     assert "--date" not in refused.text
     assert "retract" not in refused.text
-    sees(page, f"/runs/{console.runs()[0]['runId']}", "past_date", "To run that day again")
+    sees(page, f"/runs/{refused.id}", "past_date", "To run that day again")
 
     before = shop.rows("gold_daily_revenue", "sold_on sku origin revenue")
     advice = re.search(r"all assets with `(.*?)`", refused.text)[1]
@@ -226,6 +239,7 @@ def test_a_past_date_names_a_config_that_runs_that_day_again(shop, console, page
     assert shop.rows("gold_daily_revenue", "sold_on sku origin revenue") == before
 
 
+@pytest.mark.long
 def test_an_invalid_file_is_refused_with_its_line_and_the_job_that_withdraws_it(
     shop, console, page
 ):

@@ -72,8 +72,9 @@ class Check:
 
 @dataclass(frozen=True)
 class Run:
-    """A finished run: its status, such as SUCCESS, and all that its page logs."""
+    """A finished run: its id, its status, such as SUCCESS, and all that its page logs."""
 
+    id: str
     status: str
     text: str
 
@@ -227,7 +228,7 @@ class Console:
             messages.append(event["message"])
             if event.get("error"):
                 messages.append(event["error"]["message"])
-        return Run(status, "\n".join(messages))
+        return Run(run_id, status, "\n".join(messages))
 
     def repository(self):
         """Return the `name` and the `location` of the only repository."""
