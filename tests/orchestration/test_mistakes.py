@@ -87,6 +87,17 @@ def test_a_broken_file_is_a_failed_check_in_an_unchanged_graph(
     assert message in reported(daemon.tick("governance_sensor"))["website"]
 
 
+@pytest.mark.parametrize("text", ["", "# later\n", "data_contract:\n"])
+def test_an_emptied_flow_keeps_its_table_in_the_graph_and_fails_its_check(example, instance, text):
+    healthy = build_definitions(example.root)
+    example.write(BEST_SELLERS, text)
+
+    daemon = Daemon(example, instance)
+    assert edges(daemon.definitions) == edges(healthy)
+    reason = reported(daemon.tick("governance_sensor"))["gold_best_sellers"]
+    assert f"{BEST_SELLERS}:1: data_contract: is empty." in reason
+
+
 @pytest.mark.parametrize("file", ["dkops.yaml", "governance.yaml", "tables/bronze/o.json"])
 def test_a_run_on_a_broken_file_fails_with_the_message_and_touches_nothing(shop, instance, file):
     shop.write("dkops.yaml", {"environments": {"local": {"paths": {"lake": "elsewhere"}}}})

@@ -153,7 +153,7 @@ class _GraphBuilder:
         if not contract:
             return
         if not contract.data_contract and file.is_file():
-            self._report_misspelt_data_contract(file)
+            self._report_lost_data_contract(file)
         declared = contract.data_contract or DataContract()
         inputs = tuple(self._resolve_input(domain, source) for source in declared.inputs)
         self.loader.report_all(file, declared.flow_mistakes(), within=("data_contract",))
@@ -173,9 +173,20 @@ class _GraphBuilder:
         )
         self.flows.append(flow)
 
-    def _report_misspelt_data_contract(self, file: Path) -> None:
-        """Report a key like `data_contract`. As one of the user's own, it would hide the flow."""
-        keys = [str(key) for key in self.loader.read(file) or () if key != "data_contract"]
+    def _report_lost_data_contract(self, file: Path) -> None:
+        """Report an emptied file or `data_contract`, or a misspelt key. Each would hide the flow.
+
+        A file with only the user's own keys is left to the rule `contract_declared`.
+        """
+        document = self.loader.read(file) or {}
+        if not document or "data_contract" in document:
+            mistake = (
+                "data_contract: is empty. Declare the flow's inputs and outputs, "
+                "or remove the flow's folder."
+            )
+            self.loader.report_all(file, [mistake])
+            return
+        keys = [str(key) for key in document]
         for key in get_close_matches("data_contract", keys, n=1, cutoff=0.85):
             self.loader.report_all(file, [f'{key}: unknown key. Did you mean "data_contract"?'])
 
