@@ -132,13 +132,15 @@ def test_a_view_is_watched_and_pinned_without_spark(shop):
     first_token = read_token()
 
     engine = shop.engine()
+    view = engine.project.reference_to(engine.project.entity("gold_big"))
+    pinned_first = Pins(engine).pin(view)
     pins = Pins(engine)
     pins.pin(engine.project.reference_to(engine.project.entity("bronze_o")))
     shop.land("o/2.json", jsonl(order(4, "cy", 8)))
     shop.run("bronze_o")
     # The view is pinned later than its table, and still over the same version.
-    pinned = pins.pin(engine.project.reference_to(engine.project.entity("gold_big")))
-    assert pinned.token == first_token != read_token()
+    assert pins.pin(view).token == pinned_first.token != Pins(engine).pin(view).token
+    assert read_token() != first_token
 
     [entry] = [entry for entry in as_json(shop, "ls") if entry["entity"] == "gold_big"]
     assert entry["location"] is None
