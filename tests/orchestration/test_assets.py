@@ -106,7 +106,7 @@ def test_a_schedule_rebuilds_a_flow_whose_inputs_have_not_changed_and_maintain_r
         instance=instance, raise_on_error=False
     )
     failure = failed.failure_data_for_node("maintain_shop__gold_now").user_failure_data
-    assert failure.description.startswith("shop.gold_now: ")
+    assert failure.description.startswith("gold_now is damaged: ")
 
 
 @pytest.mark.spark
