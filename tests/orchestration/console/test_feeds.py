@@ -113,6 +113,7 @@ def test_an_overdue_delivery_is_a_missing_partition_and_an_alert(console, page, 
     sees(page, only_missing, "partitions", "Materialized (3)", MISSING_DAY)
 
 
+@pytest.mark.long
 def test_a_refusal_is_an_alert_and_names_the_job_that_lets_the_delivery_in(
     shop, console, page, hook
 ):
