@@ -164,10 +164,15 @@ def _request_due_run(
     cursor["running"] = asdict(requested)
     request = dg.RunRequest(
         asset_selection=[scope.asset_key(key) for key in sorted(keys)],
-        run_config={"resources": {RUN_RESOURCE: {"config": {"settle_seconds": SETTLE_SECONDS}}}},
+        run_config=build_sensor_run_config(),
         tags={DELIVERY_TAG: requested.id},
     )
     return dg.SensorResult(run_requests=[request], cursor=json.dumps(cursor))
+
+
+def build_sensor_run_config() -> dict[str, Any]:
+    """Return the config of a run that a sensor starts, which leaves files that may still grow."""
+    return {"resources": {RUN_RESOURCE: {"config": {"settle_seconds": SETTLE_SECONDS}}}}
 
 
 def _find_doomed(

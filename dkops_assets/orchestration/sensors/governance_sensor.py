@@ -23,12 +23,11 @@ from dkops_assets.orchestration.health.records import (
     read_check_records,
 )
 from dkops_assets.orchestration.repairs.advice import restate_check
-from dkops_assets.orchestration.resources import RUN_RESOURCE
 from dkops_assets.orchestration.results import build_check_evaluation
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.orchestration.sensors.check_sensors import record_changes
+from dkops_assets.orchestration.sensors.delivery_sensor import build_sensor_run_config
 from dkops_assets.orchestration.sensors.history import is_run_alive
-from dkops_assets.orchestration.sensors.pending_deliveries import SETTLE_SECONDS
 from dkops_assets.state.check_history import CheckBatch
 from dkops_assets.validation.outcome import GOVERNANCE, CheckResult
 
@@ -211,8 +210,7 @@ class _GovernanceTick:
                 assets.append(self._scope.asset_key(key))
         if not assets:
             return []
-        config = {"resources": {RUN_RESOURCE: {"config": {"settle_seconds": SETTLE_SECONDS}}}}
-        return [dg.RunRequest(asset_selection=assets, run_config=config)]
+        return [dg.RunRequest(asset_selection=assets, run_config=build_sensor_run_config())]
 
 
 def _is_error(check: CheckResult) -> bool:

@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 
 import dagster as dg
 
+from dkops_assets.orchestration.health.records import read_asset_entries
+
 # The tags in which Dagster keeps what a materialization was made from. It calls them provenance,
 # and compares them with today's versions to tell whether an asset is unsynced.
 DATA_VERSION_TAG = "dagster/data_version"
@@ -34,14 +36,11 @@ def read_last_materializations(
     instance: dg.DagsterInstance, assets: Iterable[dg.AssetKey]
 ) -> Materializations:
     """Return the last materialization of each of these assets that has one."""
-    wanted = list(assets)
-    if not wanted:
-        return {}
     events = {}
-    for record in instance.get_asset_records(wanted):
-        last = record.asset_entry.last_materialization_record
+    for asset, entry in read_asset_entries(instance, assets).items():
+        last = entry.last_materialization_record
         if last:
-            events[record.asset_entry.asset_key] = last
+            events[asset] = last
     return events
 
 
