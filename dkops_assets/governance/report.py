@@ -99,17 +99,22 @@ class Report:
     def remove_forbidden_grants(self, entity: Entity) -> Entity:
         """Return the entity without the grants that are errors under the rule `access`.
 
-        A grant that the policy waives, or only warns of, stays, as it does in a run.
+        A grant that the policy waives, or only warns of, stays, as it does in a run. While the
+        policy cannot be loaded, any grant may be forbidden, so none stays.
         """
-        if not self._review.is_enforced("access", entity.key):
+        permissions = entity.table.permissions
+        if self._review.unreadable.is_policy_broken:
+            allowed = [permission for permission in permissions if permission.operation != "GRANT"]
+        elif self._review.is_enforced("access", entity.key):
+            policy = self._review.policy
+            possible_classes = self._list_possible_classes(entity)
+            allowed = []
+            for permission in permissions:
+                if not any(is_forbidden(policy, permission, name) for name in possible_classes):
+                    allowed.append(permission)
+        else:
             return entity
-        policy = self._review.policy
-        possible_classes = self._list_possible_classes(entity)
-        allowed = []
-        for permission in entity.table.permissions:
-            if not any(is_forbidden(policy, permission, name) for name in possible_classes):
-                allowed.append(permission)
-        if len(allowed) == len(entity.table.permissions):
+        if len(allowed) == len(permissions):
             return entity
         table = entity.table.model_copy(update={"permissions": tuple(allowed)})
         return replace(entity, table=table)

@@ -162,13 +162,9 @@ def reload(engine: Engine, entity: Entity, glob: str, run_id: str) -> Outcome:
         run_id: Identifies the run in the control table.
 
     Raises:
-        ContractError: The entity keeps no ledger of files, its flow is paused, or the policy
-            cannot be loaded.
+        ContractError: The entity keeps no ledger of files, or its flow is paused.
         OwnershipError: The table is read in another environment.
     """
-    if None in engine.project.unloadable:  # The gate would judge the load by the default policy.
-        errors = map(str, engine.project.unloadable[None])
-        raise ContractError("\n".join([f"{entity.name}: nothing was reloaded.", *errors]))
     require_file_feed(engine, entity)
     if entity.paused:
         raise ContractError(

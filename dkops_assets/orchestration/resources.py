@@ -78,7 +78,7 @@ class SparkResource(LazyPySparkResource):
         return self.open_engine()
 
     def open_engine(self) -> Engine:
-        """Return the run's engine whatever cannot be loaded, for a repair, which checks that."""
+        """Return the run's engine even under a broken policy, which does not stop `retract`."""
         if self._engine is None:
             project = _add_spark_conf(self.project, self.spark_config)
             self._engine = Engine(project, verbose=self.verbose)

@@ -147,8 +147,11 @@ def admit(engine: Engine, subject: Entity | Consumer, only_removes: bool = False
 
 
 def refuse_breaches(engine: Engine, subject: Entity | Consumer) -> None:
-    """Raise ContractError if a governance error applies to the subject or to something upstream."""
-    findings = findings_of(engine, subject)
+    """Raise ContractError if a governance error applies to the subject or to something upstream.
+
+    A policy that cannot be loaded applies to everything, as the default rules stand in for it.
+    """
+    findings = [*engine.project.unloadable.get(None, ()), *findings_of(engine, subject)]
     if any(finding.severity == "error" for finding in findings):
         lines = [f"{finding} [{finding.rule}]" for finding in findings]
         raise ContractError("\n".join([f"{subject.name} was not run.", *lines]))

@@ -4,7 +4,9 @@ from datetime import date
 
 import pytest
 
+from dkops_assets.governance.evaluation import evaluate
 from dkops_assets.graph.model import Key
+from dkops_assets.graph.project import inspect_project
 from dkops_assets.tables.schema.layout import build_quarantine_layout
 from tests.mesh import ORDERS
 from tests.support import columns
@@ -72,6 +74,14 @@ def test_forbidden_grants_are_taken_out(mesh, table, policy, kept):
         mesh.project().entity("silver_orders")
     )
     assert [permission.principal for permission in entity.table.permissions] == kept
+
+
+def test_no_grant_stays_under_a_policy_that_cannot_be_loaded(mesh):
+    mesh.orders(permissions=[grant("Sales"), grant("interns", operation="REVOKE")])
+    mesh.policy(acess={"confidential": []})
+    project = inspect_project(mesh.root)
+    entity = evaluate(project).remove_forbidden_grants(project.entity("silver_orders"))
+    assert [permission.principal for permission in entity.table.permissions] == ["interns"]
 
 
 def test_the_table_of_a_disabled_flow_that_nothing_reads_is_governed_when_written(mesh):

@@ -129,7 +129,7 @@ def test_a_mistake_elsewhere_stops_no_retraction(shop, instance):
     assert ids(shop) == []
 
 
-def test_a_broken_policy_stops_only_a_reload_and_a_broken_project_file_all(shop, instance):
+def test_a_broken_policy_stops_no_retraction_and_a_broken_project_file_every_repair(shop, instance):
     shop.bronze("o", "id LONG")
     for id in (1, 2):
         shop.land(f"o/{id}.json", jsonl({"id": id}))
@@ -138,6 +138,8 @@ def test_a_broken_policy_stops_only_a_reload_and_a_broken_project_file_all(shop,
     policy = shop.write("governance.yaml", {"rulez": 1})
     assert repair(shop, instance, "retract", entity="bronze_o", deliveries=[1]).success
     result = repair(shop, instance, "reload", entity="bronze_o", files="2.json")
+    assert "rulez: unknown key" in error_of(instance, result)
+    result = repair(shop, instance, "accept", entity="bronze_o", deliveries=[2])
     assert "rulez: unknown key" in error_of(instance, result)
     policy.unlink()
     shop.write("dkops.yaml", {"pathz": 1})
