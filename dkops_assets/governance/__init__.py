@@ -6,6 +6,7 @@ which tells whether a table may be written. `unreadable_contracts.py` keeps one 
 causing many findings.
 
 `masks.py` follows masked values down the graph, and `privacy.py` decides which values a message
-may quote. `breaking_changes.py` compares a project with its past, which `git_history.py` loads.
-`map/` draws the graph.
+may quote. `broken_flows.py` says which tables may hold people's data though they lack the mark.
+`breaking_changes.py` compares a project with its past, which `git_history.py` loads. `map/` draws
+the graph.
 """

@@ -16,6 +16,7 @@ from functools import cached_property
 
 from dkops_assets.contracts.models.flow import PATH_COLUMN
 from dkops_assets.errors import ContractError
+from dkops_assets.governance.broken_flows import BrokenFlows
 from dkops_assets.governance.masks import list_raw_columns
 from dkops_assets.governance.review import Review
 from dkops_assets.graph.exports import resolve_export_path
@@ -84,18 +85,21 @@ class Privacy:
         self.review = review
         self._also_private = also_private
         self._graph = review.graph
+        self._broken_flows = BrokenFlows(review)
         self._hidden_by_table: dict[Key, HiddenColumns] = {}
 
     def is_private(self, key: Key) -> bool:
         """Tell whether no value of a table may be quoted.
 
         That is so if its class is sensitive, or if it holds data of people who can be erased, since
-        an erasure could not reach a message that was sent. While a contract cannot be loaded, that
-        may be true of any table.
+        an erasure could not reach a message that was sent. While a contract or a flow is broken,
+        that may be true of a table which is not known to hold such data.
         """
-        if key in self._also_private or self.review.unreadable.may_hide_subjects:
+        if key in self._also_private or key in self.review.project.subjects:
             return True
-        return self.has_sensitive_class(key) or key in self.review.project.subjects
+        if self.review.unreadable.may_hide_subjects or self._broken_flows.may_hide_subject(key):
+            return True
+        return self.has_sensitive_class(key)
 
     def has_sensitive_class(self, key: Key) -> bool:
         """Tell whether a table is `confidential`, in a class that `access` limits, or stricter."""

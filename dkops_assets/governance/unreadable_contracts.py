@@ -5,7 +5,6 @@ inputs seem unread, and the rules ask here before they report that as well.
 """
 
 import re
-from contextlib import suppress
 from difflib import get_close_matches
 from functools import cached_property
 
@@ -48,12 +47,18 @@ class UnreadableContracts:
         """Whether a table may hold a subject's identifiers without being known to.
 
         The key `subject` also marks the columns upstream, in other domains too. A file that cannot
-        be loaded may have that key, however it is spelt, or a flow through which a mark spreads.
+        be loaded may have a flow through which a mark spreads. It may also have that key itself:
+        if it has a similar word, or if it is empty or unreadable, and so shows nothing.
         """
-        if not self._texts:
+        if not self._contents:
             return False
-        words = {word for _, text in self._texts for word in re.findall(r"\w+", text)}
-        return bool(self._project.subjects or get_close_matches("subject", words, cutoff=0.8))
+        if self._project.subjects:
+            return True
+        for text in self._contents.values():
+            words = set(re.findall(r"\w+", text.lower()))
+            if not words or get_close_matches("subject", words, cutoff=0.8):
+                return True
+        return False
 
     def may_define(self, key: Key) -> bool:
         """Tell whether an entity may be missing only because a file cannot be loaded.
@@ -74,13 +79,21 @@ class UnreadableContracts:
     def _texts(self) -> list[tuple[str, str]]:
         """The texts in which to search for names: `(domain, text)` pairs of the files that failed.
 
-        Each file gives one pair with its path, and one with its content if that can be read.
+        Each file gives one pair with its path, and one with its content.
         """
         texts = []
+        for (domain, label), content in self._contents.items():
+            texts += [(domain, label), (domain, content)]
+        return texts
+
+    @cached_property
+    def _contents(self) -> dict[tuple[str, str], str]:
+        """The text of each file that failed, by its domain and path. An unreadable one has ""."""
+        contents = {}
         failed_files = {(error.domain, error.file) for error in self._errors if error.domain}
         for domain, label in failed_files:
-            texts.append((domain, label))
-            # If even the text cannot be read, the file's path is all that there is to go by.
-            with suppress(UnreadableDocument):
-                texts.append((domain, read_text(self._project.settings.root / label)))
-        return texts
+            try:
+                contents[domain, label] = read_text(self._project.settings.root / label)
+            except UnreadableDocument:  # That is the error which is reported for the file.
+                contents[domain, label] = ""
+        return contents

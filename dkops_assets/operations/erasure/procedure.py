@@ -18,6 +18,7 @@ from dataclasses import dataclass, field, replace
 
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, DkopsError, OwnershipError, StateError
+from dkops_assets.governance.broken_flows import BrokenFlows
 from dkops_assets.graph.commands import drop_table_command, resume_erasure_command
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.subjects import sort_upstream_first
@@ -411,18 +412,28 @@ class _Erasure:
         return None
 
     def _build_receipt(self, counts: dict[str, ErasureFindings], failures: list[str]) -> Receipt:
-        """Return the receipt. Each domain that could not be loaded is one more failure."""
+        """Return the receipt. Each mistake that may hide a table's mark is one more failure."""
         project = self._engine.project
         receipt = Receipt()
         for entity in self._tables:
             count = counts.get(str(entity.key), ErasureFindings())
             if entity.key in self._marked_keys or count.rows or count.quarantined:
                 receipt.tables[entity.key] = count
-        unloadable = [
-            f"The contracts of {domain} cannot all be loaded: {errors[0]}"
-            for domain, errors in project.unloadable.items()
-        ]
-        for failure in [*failures, *unloadable]:
+        for failure in [*failures, *self._describe_mistakes()]:
             receipt.failures.append(f"{failure}\nThen run {resume_erasure_command(project)}.")
         receipt.limits.extend(describe_limits(self._engine, self._subjects, self._affected, counts))
         return receipt
+
+    def _describe_mistakes(self) -> list[str]:
+        """Return a failure for each mistake in the contracts that may hide where the people are."""
+        failures = []
+        for domain, errors in self._engine.project.unloadable.items():
+            failures.append(f"The contracts of {domain} cannot all be loaded: {errors[0]}")
+        broken_flows = BrokenFlows(self._engine.privacy.review)
+        for key, subjects in broken_flows.stopped_subjects.items():
+            if key not in self._errors and not subjects.isdisjoint(self._subjects):
+                failures.append(
+                    f"{key}: its flow has a mistake, so the tables from which it copies the "
+                    "subject are not known. Mend what `dkops check` reports."
+                )
+        return failures

@@ -63,3 +63,16 @@ def test_a_derived_table_that_has_lost_its_contract_has_to_go(orders):
     shutil.rmtree(location)
     erase(shop, "--resume")
     assert traces(shop) == []
+
+
+def test_a_broken_flow_that_has_the_only_mark_has_to_be_mended(shop):
+    shop.bronze("orders", "id LONG; customer STRING; note STRING; open BOOLEAN")
+    land(shop, 1, open=True)
+    shop.gold(
+        "people", ["bronze_orders"], [marked("customer")], "SELECT custmer FROM bronze_orders"
+    )
+    shop.run("bronze_orders")
+    assert "gold_people: its flow has a mistake" in erase(shop, "customer", ANA, status=1)[1]
+    shop.write("flows/gold/people/query.sql", "SELECT customer FROM bronze_orders")
+    erase(shop, "--resume")
+    assert traces(shop) == [] and shop.rows("bronze_orders", "customer") == [("bo",)]
