@@ -123,7 +123,8 @@ class TableRecorder:
 
         Args:
             tables: The tables whose token has changed, inputs first, by their asset key as text.
-            watches: What the sensor knows of each. This keeps their `doubted_at`.
+            watches: What the sensor knows of each. A watch's `doubted_at` is set if its table is
+                found lost, and cleared by any other finished look.
 
         Returns:
             The events, and the names of the tables that the next tick must look at again:
