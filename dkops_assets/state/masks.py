@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 
 from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.session import Engine
+from dkops_assets.governance.privacy import HiddenColumns
 from dkops_assets.graph.model import Consumer, Entity
 from dkops_assets.graph.technical_columns import (
     KEY_HASH,
@@ -136,6 +137,16 @@ def list_hidden_columns(engine: Engine, entity: Entity) -> set[str]:
     if undeclared:
         names |= undeclared | RAW_COLUMNS
     return names
+
+
+def find_unquotable_columns(engine: Engine, entity: Entity) -> HiddenColumns:
+    """Return the columns whose values no message about a table's rows may quote.
+
+    Today's contracts decide that, but for a masked column that has left them. Under `merge_schema`
+    its values are still read and stored.
+    """
+    stored = HiddenColumns(frozenset(list_hidden_columns(engine, entity)))
+    return engine.privacy.hidden(entity) | stored
 
 
 def _find_undeclared_masked_columns(

@@ -143,3 +143,19 @@ def test_a_new_class_hides_the_last_error_and_the_remembered_checks(shop):
     bad.unlink()
     assert "s3cr3t" not in shop.cli("status", "--json").output
     assert "98765432" not in str(shop.run())
+
+
+def test_a_masked_column_that_has_left_the_contract_is_still_not_quoted(shop):
+    birth = {"name": "birth", "type": "DATE", "mask": "hide"}
+    shop.bronze("c", [*columns("id LONG"), birth], on_invalid="quarantine")
+    shop.land("c/1.json", jsonl({"id": 1, "birth": "1980-01-02"}))
+    shop.run()
+    early = {"name": "early", "expr": "birth < '2000-01-01'", "on_failure": "warn"}
+    table = {"merge_schema": True, "checks": [early]}
+    shop.bronze("c", "id LONG", on_invalid="quarantine", table=table)
+    shop.land(
+        "c/2.json", jsonl({"id": 2, "birth": "1975-06-07?"}, {"id": 3, "birth": "2003-04-05"})
+    )
+    text = everything_said(shop, shop.run()) + shop.cli("show", "bronze_c", "--quarantine").output
+    assert "birth: is not a DATE" in text and "early" in text
+    assert "1975-06-07" not in text and "2003-04-05" not in text
