@@ -5,15 +5,16 @@ A flow with a misspelt column or input has lost some of its lineage, so the tabl
 may hold identifiers and lack the mark. `privacy.py` and an erasure ask here before they trust it.
 """
 
+from collections.abc import Collection
 from functools import cached_property
 
 from dkops_assets.governance.review import Review, get_subject_key
-from dkops_assets.governance.rules.inputs import check_input_resolves, check_inputs_declared
+from dkops_assets.governance.rules.inputs import check_inputs_declared
 from dkops_assets.graph.model import Key
 
 
 class BrokenFlows:
-    """The Silver and Gold flows of one project that load, but have an error in what they read."""
+    """The Silver and Gold flows of one project that load but cannot run, by their tables' keys."""
 
     def __init__(self, review: Review) -> None:
         self._review = review
@@ -27,13 +28,23 @@ class BrokenFlows:
         """
         if not self._review.project.subjects:
             return False
-        return key in self._at_or_below or bool(self.stopped_subjects)
+        return key in self._at_or_below or bool(self._subjects_stopped_going_up)
+
+    def list_obstacles_to_erasure(self, subjects: Collection[str]) -> list[Key]:
+        """Return the broken flows that may keep an erasure of these subjects from some table."""
+        keys = set(self._with_unknown_input)
+        for key, stopped in self._subjects_stopped_going_up.items():
+            if not stopped.isdisjoint(subjects):
+                keys.add(key)
+        return sorted(keys)
 
     @cached_property
-    def stopped_subjects(self) -> dict[Key, set[str]]:
-        """For each broken flow's table, its subjects that no column upstream is known to have."""
+    def _subjects_stopped_going_up(self) -> dict[Key, set[str]]:
+        """For each broken flow, its table's subjects that no column upstream is known to have."""
         stopped: dict[Key, set[str]] = {}
-        for key in sorted(self._tables):
+        for key in self._all:
+            if self._review.graph.known[key].kind.python_flow:
+                continue  # No mark spreads through Python, with or without a mistake.
             for column in self._review.project.subjects.get(key, ()):
                 if not column.is_inherited:
                     stopped.setdefault(key, set()).add(column.subject)
@@ -41,23 +52,31 @@ class BrokenFlows:
 
     @cached_property
     def _at_or_below(self) -> set[Key]:
-        return self._review.find_reached_from(self._tables)
+        return self._review.find_reached_from(self._all)
 
     @cached_property
-    def _tables(self) -> set[Key]:
-        """The tables that the broken flows write."""
+    def _all(self) -> set[Key]:
+        """The flows with an unknown input, or with an error in their contract or query."""
+        project = self._review.project
+        keys = set(self._with_unknown_input)
+        for mistake in project.mistakes:
+            entity = project.graph.known.get(Key(mistake.domain or "", mistake.entity or ""))
+            if mistake.severity == "error" and entity and entity.kind.derives_rows:
+                keys.add(entity.key)
+        return keys
+
+    @cached_property
+    def _with_unknown_input(self) -> set[Key]:
+        """The flows that read a table to which the graph has no edge."""
         review = self._review
         keys = set()
-        for mistake in review.project.mistakes:
-            if mistake.severity == "error" and mistake.domain and mistake.entity:
-                keys.add(Key(mistake.domain, mistake.entity))
-        for breach in check_input_resolves(review):
-            key = get_subject_key(breach.subject)
-            if not breach.warning_by_default and review.is_enforced("input_resolves", key):
-                keys.add(key)
+        for entity in review.entities:
+            for source in entity.inputs:
+                is_unknown = source.key not in review.graph.known and not source.place
+                if is_unknown and not entity.external:
+                    keys.add(entity.key)
         for breach in check_inputs_declared(review):
             key = get_subject_key(breach.subject)
             if not breach.warning_by_default and review.is_enforced("inputs_declared", key):
                 keys.add(key)
-        derived = {key for key, entity in review.graph.known.items() if entity.kind.derives_rows}
-        return keys & derived
+        return keys

@@ -38,8 +38,10 @@ def test_a_broken_query_stops_no_mark_on_its_way_up(people, query):
     assert private_tables(people) >= PEOPLE
 
 
-def test_a_misspelt_input_stops_no_mark_on_its_way_up(people):
-    people.gold("mail", ["silver_peple"], MARKED, "SELECT email FROM silver_peple")
+@pytest.mark.parametrize("source", ["silver_peple", {"entity": "silver_people", "domain": "shpo"}])
+def test_a_misspelt_input_stops_no_mark_on_its_way_up(people, source):
+    name = source if isinstance(source, str) else source["entity"]
+    people.gold("mail", [source], MARKED, f"SELECT email FROM {name}")
     assert private_tables(people) >= PEOPLE
 
 

@@ -430,10 +430,10 @@ class _Erasure:
         for domain, errors in self._engine.project.unloadable.items():
             failures.append(f"The contracts of {domain} cannot all be loaded: {errors[0]}")
         broken_flows = BrokenFlows(self._engine.privacy.review)
-        for key, subjects in broken_flows.stopped_subjects.items():
-            if key not in self._errors and not subjects.isdisjoint(self._subjects):
+        for key in broken_flows.list_obstacles_to_erasure(self._subjects):
+            if key not in self._errors:
                 failures.append(
-                    f"{key}: its flow has a mistake, so the tables from which it copies the "
-                    "subject are not known. Mend what `dkops check` reports."
+                    f"{key}: its flow has a mistake, so it is not known which tables hold the "
+                    "subject. Mend what `dkops check` reports."
                 )
         return failures

@@ -76,3 +76,14 @@ def test_a_broken_flow_that_has_the_only_mark_has_to_be_mended(shop):
     shop.write("flows/gold/people/query.sql", "SELECT customer FROM bronze_orders")
     erase(shop, "--resume")
     assert traces(shop) == [] and shop.rows("bronze_orders", "customer") == [("bo",)]
+
+
+def test_a_table_whose_input_is_misspelt_has_to_be_mended(orders):
+    shop, query = orders, "SELECT note FROM bronze_orders"
+    shop.gold("notes", ["bronze_orders"], "note STRING", query)
+    shop.run()
+    shop.gold("notes", ["bronze_ordrs"], "note STRING", "SELECT note FROM bronze_ordrs")
+    assert "gold_notes: its flow has a mistake" in erase(shop, "customer", ANA, status=1)[1]
+    shop.gold("notes", ["bronze_orders"], "note STRING", query)
+    erase(shop, "--resume")
+    assert traces(shop) == [] and shop.rows("gold_notes", "note") == [("other",)]
