@@ -17,7 +17,6 @@ from dkops_assets.graph.commands import full_refresh_command
 from dkops_assets.graph.flows.recipe import Recipe, build_recipe
 from dkops_assets.graph.flows.user_modules import module_digests
 from dkops_assets.state.cursors import GoldCursor
-from dkops_assets.state.masks import find_unquotable_columns
 from dkops_assets.state.view import (
     Plan,
     PlannedWrite,
@@ -102,7 +101,6 @@ def _run_flow(mode: OutputMode, cursor: GoldCursor) -> Plan[GoldCursor]:
             mode.write_mode(),
             mode.binding_table(),
             view.staging,
-            find_unquotable_columns(engine, entity),
             mode.inputs,
         )
     # The mode says what counts as read. Counting may fail, so all else is reported first.

@@ -87,6 +87,7 @@ class Privacy:
         self._graph = review.graph
         self._broken_flows = BrokenFlows(review)
         self._hidden_by_table: dict[Key, HiddenColumns] = {}
+        self._also_hidden: dict[Key, HiddenColumns] = {}
 
     def is_private(self, key: Key) -> bool:
         """Tell whether no value of a table may be quoted.
@@ -112,7 +113,12 @@ class Privacy:
             # This is the answer if a cycle leads back here.
             self._hidden_by_table[entity.key] = HiddenColumns(everything=True)
             self._hidden_by_table[entity.key] = self._find_hidden(entity)
-        return self._hidden_by_table[entity.key]
+        also_hidden = self._also_hidden.get(entity.key, HiddenColumns())
+        return self._hidden_by_table[entity.key] | also_hidden
+
+    def hide_also(self, key: Key, names: Iterable[str]) -> None:
+        """Hide these lower-case columns of a table too, which only its stored state knows of."""
+        self._also_hidden[key] = HiddenColumns(frozenset(names))
 
     def select_preview_columns(self, entity: Entity, stored: Iterable[str]) -> list[str]:
         """Return the columns of a table that a preview may show.

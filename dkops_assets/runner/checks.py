@@ -37,7 +37,7 @@ from dkops_assets.runner.breaches.live_rows import find_row_breaches
 from dkops_assets.runner.breaches.results import describe_table, list_warning_checks
 from dkops_assets.runner.flow_run import load_read_only_view
 from dkops_assets.runner.planners import planner_of
-from dkops_assets.state.masks import find_unquotable_columns
+from dkops_assets.state.masks import recall_undeclared_masks
 from dkops_assets.state.store import State, load_visible_state
 from dkops_assets.state.view import TableView
 from dkops_assets.tables.schema.layout import build_layout
@@ -134,6 +134,8 @@ def check_stored(
     if entity.is_view:
         return results
     try:
+        with engine.errors():
+            recall_undeclared_masks(engine, entity)
         with engine.errors_of(entity):
             entity = engine.project.locate(entity)
             table = None
@@ -272,7 +274,7 @@ def check_columns_and_rows(
         names = [name for name in check_names(entity) if name not in rowless]
         return [CheckResult(name, False, "warning", _NOT_WRITTEN) for name in names]
     problems, null_rules = _compare_columns(engine, entity, stored)
-    hidden = find_unquotable_columns(engine, entity)
+    hidden = engine.privacy.hidden(entity)
     counts = _count_breaches(engine, entity, stored, null_rules)
     results = build_check_results(entity.table, counts)
     if problems:  # The first result is that of the schema check.

@@ -21,7 +21,7 @@ from dkops_assets.governance.evaluation import current_report
 from dkops_assets.graph.model import Consumer, Entity
 from dkops_assets.state.check_history import record_checks
 from dkops_assets.state.control import record_run
-from dkops_assets.state.masks import note_masks
+from dkops_assets.state.masks import note_masks, recall_undeclared_masks
 from dkops_assets.state.moves.detection import require_moved_inputs
 from dkops_assets.state.owners import lock_unclaimed_table, record_owner, require_ownership
 from dkops_assets.state.run_options import RunOptions
@@ -84,11 +84,13 @@ def execute_run(
             if not only_removes:
                 require_moved_inputs(engine, subject)
             stack.enter_context(run.opened())
+            recall_undeclared_masks(engine, subject)
             if not run.dry_run:
                 # Record which columns are masked now, so that `dkops status` can later tell whether
                 # a stored message may quote a value that has been masked since.
                 note_masks(engine, subject, run.started_at)
-            work()
+            with engine.errors_of(subject):  # The recalled masks may hide more than above.
+                work()
     except (DkopsError, OSError) as error:
         return fail_run(run, error, needs_record)
     return _finish_run(run, needs_record)

@@ -21,7 +21,6 @@ from dkops_assets.graph.technical_columns import BATCH
 from dkops_assets.runner.breaches.results import assume_enforced, describe_refusal, describe_table
 from dkops_assets.runner.gate import execute_run, findings_of
 from dkops_assets.runner.table_run import PlanFunction, TableRun
-from dkops_assets.state.masks import find_unquotable_columns
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.state.view import Plan, PlannedWrite, TableView
 from dkops_assets.tables.files.arrow_rows import to_spark_frame
@@ -214,8 +213,7 @@ def plan_frame(view: TableView[Any], frame: DataFrame, mode: Mode) -> Plan[Any]:
     Args:
         mode: How it is written. A write that replaces all rows also replaces the quarantine's.
     """
-    hidden = find_unquotable_columns(view.engine, view.entity)
-    screened = screen_frame(view.entity, frame, mode, view.table, view.staging, hidden)
+    screened = screen_frame(view.entity, frame, mode, view.table, view.staging)
     write = screened.write
     if mode == Replace():
         # `stale_rejects` is a SQL condition for the quarantine rows to delete: here, all of them.
@@ -248,8 +246,7 @@ def plan_stream(view: TableView[Any], stream: DataFrame) -> Plan[Any]:
         return view
 
     # POSITION is the inbox's column that orders its rows, which the table does not have.
-    hidden = find_unquotable_columns(view.engine, view.entity)
-    screened = screen_frame(view.entity, rows.drop(POSITION), Append(), table, view.staging, hidden)
+    screened = screen_frame(view.entity, rows.drop(POSITION), Append(), table, view.staging)
     yield screened.remarks
     write = _number_rejects(screened.write, pull)
     view = yield PlannedWrite(write, transaction=Transaction(table.id, pull))

@@ -12,7 +12,6 @@ from datetime import UTC, datetime
 
 from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.session import Engine
-from dkops_assets.governance.privacy import HiddenColumns
 from dkops_assets.graph.model import Consumer, Entity
 from dkops_assets.graph.technical_columns import (
     KEY_HASH,
@@ -139,14 +138,15 @@ def list_hidden_columns(engine: Engine, entity: Entity) -> set[str]:
     return names
 
 
-def find_unquotable_columns(engine: Engine, entity: Entity) -> HiddenColumns:
-    """Return the columns whose values no message about a table's rows may quote.
+def recall_undeclared_masks(engine: Engine, subject: Entity | Consumer) -> None:
+    """Have a run's messages hide the columns that were masked when they left their contracts.
 
-    Today's contracts decide that, but for a masked column that has left them. Under `merge_schema`
-    its values are still read and stored.
+    Under `merge_schema`, such a column is still read and stored.
     """
-    stored = HiddenColumns(frozenset(list_hidden_columns(engine, entity)))
-    return engine.privacy.hidden(entity) | stored
+    for table in engine.project.graph.list_tables_touched(subject):
+        names = _find_undeclared_masked_columns(engine, table, _load_record(engine, table))
+        if names:
+            engine.privacy.hide_also(table.key, names | RAW_COLUMNS)
 
 
 def _find_undeclared_masked_columns(

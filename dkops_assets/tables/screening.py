@@ -17,7 +17,6 @@ from typing import TYPE_CHECKING
 from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.frames import join_on, read_column_types
 from dkops_assets.engine.sql import hash_of, row_json
-from dkops_assets.governance.privacy import HiddenColumns
 from dkops_assets.graph.commands import sync_command
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.technical_columns import KEY_HASH
@@ -78,12 +77,11 @@ def screen_frame(
     mode: Mode,
     stored: Snapshot | None,
     staging: Staging,
-    hidden: HiddenColumns,
     pinned: Mapping[Key, PinnedInput] | None = None,
 ) -> ScreenedFrame:
     """Validate a frame against an entity's contract, and describe its write. Change no table.
 
-        screened = screen_frame(view.entity, frame, Append(), view.table, view.staging, hidden)
+        screened = screen_frame(view.entity, frame, Append(), view.table, view.staging)
         yield PlannedWrite(screened.write, remarks=screened.remarks)
 
     Args:
@@ -91,7 +89,6 @@ def screen_frame(
             made on the table as that write would leave it.
         stored: The table now. None if neither its rows nor its types bind the frame.
         staging: Scratch space, in which the judged rows are kept until they are written.
-        hidden: The columns whose values must not appear in a message.
         pinned: The versions at which to read the tables that `references` checks refer to.
             Tables that it lacks are read as they are now.
 
@@ -99,7 +96,7 @@ def screen_frame(
         SchemaError: The frame's columns do not fit the contract.
         DataError: Its rows fail a check that stops the write.
     """
-    return _Screening(entity, frame, mode, stored, staging, hidden).screen(pinned)
+    return _Screening(entity, frame, mode, stored, staging).screen(pinned)
 
 
 class _Screening:
@@ -112,14 +109,14 @@ class _Screening:
         mode: Mode,
         stored: Snapshot | None,
         staging: Staging,
-        hidden: HiddenColumns,
     ) -> None:
         self._entity = entity
         self._frame = frame
         self._mode = mode
         self._stored = stored
         self._staging = staging
-        self._hidden = hidden
+        # The columns whose values must not appear in a message.
+        self._hidden = staging.engine.privacy.hidden(entity)
         stored_types = stored.types if stored else None
         command = sync_command(staging.engine.project, entity) if entity.kind.code_file else None
         # How the frame's columns are cast to the contract's.

@@ -159,3 +159,15 @@ def test_a_masked_column_that_has_left_the_contract_is_still_not_quoted(shop):
     text = everything_said(shop, shop.run()) + shop.cli("show", "bronze_c", "--quarantine").output
     assert "birth: is not a DATE" in text and "early" in text
     assert "1975-06-07" not in text and "2003-04-05" not in text
+
+
+def test_spark_s_error_quotes_no_masked_column_that_has_left_the_contract(shop):
+    shop.bronze("c", [*columns("id LONG"), {"name": "pin", "type": "STRING", "mask": "hide"}])
+    shop.land("c/1.json", jsonl({"id": 1, "pin": "1"}))
+    shop.run()
+    numeric = {"name": "numeric", "expr": "CAST(pin AS INT) > 0", "on_failure": "fail"}
+    shop.bronze("c", "id LONG", table={"merge_schema": True, "checks": [numeric]})
+    shop.land("c/2.json", jsonl({"id": 2, "pin": "a-secret"}))
+    text = everything_said(shop, shop.cli("run", status=1).output)
+    assert "numeric" in text or "CAST_INVALID_INPUT" in text
+    assert "a-secret" not in text

@@ -47,7 +47,6 @@ from dkops_assets.graph.sql.parser import find_column_names
 from dkops_assets.graph.technical_columns import BATCH, FILE_ID, LOAD, RESCUED, TOMBSTONE
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.ledger.readings import FileReading, Readings
-from dkops_assets.state.masks import find_unquotable_columns
 from dkops_assets.state.view import PlannedWrite, TableView
 from dkops_assets.tables.screening import check_key_after_write
 from dkops_assets.tables.snapshot import open_table
@@ -120,7 +119,7 @@ class _Backfill:
         self._view = view
         self._ingest = ingest
         self._contract = ingest.contract
-        self._hidden_columns = find_unquotable_columns(view.engine, view.entity)
+        self._hidden_columns = view.engine.privacy.hidden(view.entity)
         self._readings = copy_ledger(view).readings
         known = list_known_columns(view.entity.table, ingest.contract, view.table)
         self._stored_files = StoredFiles(view, ingest, known)

@@ -7,7 +7,6 @@ from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.models.table import Column
 from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.state.ledger.model import Ledger
-from dkops_assets.state.masks import find_unquotable_columns
 from dkops_assets.state.view import TableView
 
 
@@ -36,7 +35,7 @@ def plan_reading(
     filled = columns
     if filled is None:
         filled = [column for column in known if not column.data_type.is_bare]
-    hidden = find_unquotable_columns(view.engine, view.entity)
+    hidden = view.engine.privacy.hidden(view.entity)
     partitions = {name.lower() for name in table.partitions}
     has_quarantining_check = any(check.on_failure == "quarantine" for check in table.row_checks)
     has_required_default = any(

@@ -48,7 +48,6 @@ from dkops_assets.graph.technical_columns import (
     technical_columns,
 )
 from dkops_assets.state.ledger.model import Entry, Ledger, select_delivery_rows
-from dkops_assets.state.masks import find_unquotable_columns
 from dkops_assets.state.view import TableView
 from dkops_assets.tables.files.data_files import SMALL_ROWS
 from dkops_assets.tables.screening import check_key_after_write
@@ -156,7 +155,7 @@ class _Judge:
         self._origin = origin
         self._table = view.entity.table
         self._columns = staged.plan.columns
-        self._hidden = find_unquotable_columns(view.engine, view.entity)
+        self._hidden = view.engine.privacy.hidden(view.entity)
         self._rules = typing_rules(contract, self._columns)
         self._stored = [
             *(column.name for column in self._columns),

@@ -17,7 +17,6 @@ from dkops_assets.graph.model import Entity
 from dkops_assets.graph.technical_columns import FILE_ID, LOAD, TOMBSTONE
 from dkops_assets.state.ledger.breaches import DeliveryBreach, add_breaches, forget_breaches
 from dkops_assets.state.ledger.model import Entry, Ledger
-from dkops_assets.state.masks import find_unquotable_columns
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.state.store import stored_ledger
 from dkops_assets.state.view import TableView
@@ -212,7 +211,7 @@ def _judge_stored_rows(
     else:
         rows = view.table.frame()
         file = "NULL"
-    hidden = find_unquotable_columns(view.engine, view.entity)
+    hidden = view.engine.privacy.hidden(view.entity)
     has_values = f"{TOMBSTONE} IS NOT TRUE" if view.table.column(TOMBSTONE) else "true"
     rules = []
     for check in checks:

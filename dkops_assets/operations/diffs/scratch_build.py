@@ -29,7 +29,6 @@ from dkops_assets.runner.planners import planner_of
 from dkops_assets.silver.promotion import Promotion
 from dkops_assets.silver.sources import Changes, Inputs, open_inputs
 from dkops_assets.state.ledger.model import Ledger
-from dkops_assets.state.masks import find_unquotable_columns
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.state.view import TableView
 from dkops_assets.tables.files.arrow_rows import to_spark_frame
@@ -119,8 +118,7 @@ def _compute_flow_result(view: TableView[Any], staging: Staging) -> DataFrame:
     spark = view.engine.spark
     input_frames = {source.key: inputs[source.key].frame() for source in entity.inputs}
     with evaluate_flow(spark, entity, input_frames) as frame:
-        hidden = find_unquotable_columns(staging.engine, entity)
-        screened = screen_frame(entity, frame, Replace(), None, staging, hidden, pinned=inputs)
+        screened = screen_frame(entity, frame, Replace(), None, staging, pinned=inputs)
     assert screened.write.rows is not None
     return to_spark_frame(screened.write.rows)
 

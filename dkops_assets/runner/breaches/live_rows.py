@@ -17,7 +17,6 @@ from dkops_assets.graph.flows.repeatability import is_repeatable_expression
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.sql.parser import find_column_names
 from dkops_assets.runner.breaches.finder import BreachFinder, Search
-from dkops_assets.state.masks import find_unquotable_columns
 from dkops_assets.tables.inputs import pin_input, read_parent_tables
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.validation.references import (
@@ -35,7 +34,7 @@ def find_row_breaches(
 ) -> list[Breach]:
     """Return a breach for each of some checks that a live row breaks. Aggregates are left out."""
     engine = table.engine
-    hidden = find_unquotable_columns(engine, entity)
+    hidden = engine.privacy.hidden(entity)
     keys = list_row_keys(entity)
     repeatable_rules = []
     changing_rules = []

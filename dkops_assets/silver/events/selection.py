@@ -42,7 +42,6 @@ from dkops_assets.silver.events.guarded_expressions import (
 )
 from dkops_assets.silver.partial_updates.filter_guard import UNDECIDED, undecided_condition
 from dkops_assets.silver.partial_updates.markers import marker_condition
-from dkops_assets.state.masks import find_unquotable_columns
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.validation.verdict import wrong_shape_error
 
@@ -109,10 +108,11 @@ class Selection:
             name: find_column_names(text) for name, text in self._select_texts.items()
         }
 
-        hidden_in_source = find_unquotable_columns(self._engine, source)
+        privacy = self._engine.privacy
+        hidden_in_source = privacy.hidden(source)
         hidden_in_source |= hidden_in_source.computed_by(contract.explode)
         self.hidden = (
-            find_unquotable_columns(self._engine, entity)
+            privacy.hidden(entity)
             | hidden_in_source
             | hidden_in_source.computed_by(contract.select)
         )
