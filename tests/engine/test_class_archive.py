@@ -23,7 +23,7 @@ print(Engine(load_project(sys.argv[1])).spark._jvm.System.getProperty("java.vm.i
 def test_an_archive_is_built_used_and_survived(shop, spark, tmp_path, monkeypatch):
     shutil.copytree(cache_folder() / "jars", tmp_path / "cache/jars")
     monkeypatch.setenv("DKOPS_CACHE", str(tmp_path / "cache"))
-    shop.bronze("feed", "id LONG")
+    shop.bronze("feed", "id LONG", filter="id > 0")  # Without SQL, a load would start no JVM.
 
     def load(id):
         shop.land(f"feed/{id}.json", jsonl({"id": id}))
