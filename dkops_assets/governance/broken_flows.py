@@ -59,9 +59,8 @@ class BrokenFlows:
         """The flows with an unknown input, or with an error in their contract or query."""
         project = self._review.project
         keys = set(self._with_unknown_input)
-        for mistake in project.mistakes:
-            entity = project.graph.known.get(Key(mistake.domain or "", mistake.entity or ""))
-            if mistake.severity == "error" and entity and entity.kind.derives_rows:
+        for entity in project.graph.known.values():
+            if entity.kind.derives_rows and project.format_errors(entity):
                 keys.add(entity.key)
         return keys
 

@@ -131,11 +131,7 @@ def list_hidden_columns(engine: Engine, entity: Entity) -> set[str]:
     These are the columns that the contracts hide, and those that were masked when they left the
     contract. The table may still hold such a column, and later records bring it as rescued data.
     """
-    names = hidden_columns(engine.project.graph, entity)
-    undeclared = _find_undeclared_masked_columns(engine, entity, _load_record(engine, entity))
-    if undeclared:
-        names |= undeclared | RAW_COLUMNS
-    return names
+    return hidden_columns(engine.project.graph, entity) | _list_hidden_by_state(engine, entity)
 
 
 def recall_undeclared_masks(engine: Engine, subject: Entity | Consumer) -> None:
@@ -144,9 +140,17 @@ def recall_undeclared_masks(engine: Engine, subject: Entity | Consumer) -> None:
     Under `merge_schema`, such a column is still read and stored.
     """
     for table in engine.project.graph.list_tables_touched(subject):
-        names = _find_undeclared_masked_columns(engine, table, _load_record(engine, table))
+        names = _list_hidden_by_state(engine, table)
         if names:
-            engine.privacy.hide_also(table.key, names | RAW_COLUMNS)
+            engine.privacy.hide_also(table.key, names)
+
+
+def _list_hidden_by_state(engine: Engine, entity: Entity) -> set[str]:
+    """Return the masked columns that left the contracts, and the raw columns that may hold them."""
+    undeclared = _find_undeclared_masked_columns(engine, entity, _load_record(engine, entity))
+    if not undeclared:
+        return set()
+    return undeclared | RAW_COLUMNS
 
 
 def _find_undeclared_masked_columns(
